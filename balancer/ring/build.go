@@ -1,0 +1,125 @@
+package ring
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// DefaultReplicas is the number of points for each member that Dubbo uses.
+const DefaultReplicas = 160
+
+// The limits of a ring.
+const (
+	MinReplicas = 4
+	MaxReplicas = 65_536
+	MaxMembers  = 20_000
+	MaxWeight   = 1_000
+	MaxPoints   = 16_000_000
+)
+
+// New builds the ring of members. Each gets replicas points, rounded down to a
+// multiple of 4, times its weight. It fails if there are no members, if an ID
+// is empty or repeated, or if a limit is passed.
+func New(members []Member, replicas int) (*Ring, error) {
+	if replicas < MinReplicas || replicas > MaxReplicas {
+		return nil, fmt.Errorf("ring: replicas is %d; want %d to %d", replicas, MinReplicas, MaxReplicas)
+	}
+	empty := Ring{replicas: replicas - replicas%pointsPerDigest}
+	return empty.WithMembers(members)
+}
+
+// WithMembers returns the ring that [New] would build from members and r's
+// replicas. It hashes only the members that r lacks, and returns r itself if
+// nothing differs.
+func (r *Ring) WithMembers(members []Member) (*Ring, error) {
+	members, size, err := checkMembers(members, r.replicas)
+	if err != nil {
+		return nil, fmt.Errorf("ring: %w", err)
+	}
+	if slices.Equal(members, r.members) {
+		return r, nil
+	}
+	newIndex, joined := matchMembers(r.members, members)
+	added := placeMembers(members, joined, r.replicas)
+	hashes, owners := r.mergePoints(newIndex, added, size)
+	return newRing(members, r.replicas, hashes, owners), nil
+}
+
+// checkMembers returns a sorted copy of members with weights filled in, and
+// the number of points that they need.
+func checkMembers(members []Member, replicas int) ([]Member, int, error) {
+	if len(members) == 0 {
+		return nil, 0, errors.New("no members")
+	}
+	if len(members) > MaxMembers {
+		return nil, 0, fmt.Errorf("%d members; the limit is %d", len(members), MaxMembers)
+	}
+	members = slices.Clone(members)
+	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.ID, b.ID) })
+
+	var points int64
+	for i, m := range members {
+		switch {
+		case m.ID == "":
+			return nil, 0, errors.New("a member has an empty ID")
+		case i > 0 && m.ID == members[i-1].ID:
+			return nil, 0, fmt.Errorf("two members have the ID %q", m.ID)
+		case m.Weight < 0 || m.Weight > MaxWeight:
+			return nil, 0, fmt.Errorf("member %q has weight %d; want 1 to %d", m.ID, m.Weight, MaxWeight)
+		}
+		members[i].Weight = max(m.Weight, 1)
+		points += int64(members[i].Weight) * int64(replicas)
+	}
+	if points > MaxPoints {
+		return nil, 0, fmt.Errorf("%d members with these weights and %d replicas need %d points; the limit is %d",
+			len(members), replicas, points, MaxPoints)
+	}
+	return members, int(points), nil
+}
+
+// departed stands in newIndex for a member whose points are not kept.
+const departed = MaxMembers
+
+// matchMembers compares two sorted lists. It returns where each member of
+// before is in after, and which members of after are new or have a new weight.
+func matchMembers(before, after []Member) (newIndex, joined []uint16) {
+	newIndex = slices.Repeat([]uint16{departed}, len(before))
+	old := 0
+	for i, m := range after {
+		for old < len(before) && before[old].ID < m.ID {
+			old++
+		}
+		if old < len(before) && before[old] == m {
+			newIndex[old] = uint16(i)
+		} else {
+			joined = append(joined, uint16(i))
+		}
+	}
+	return newIndex, joined
+}
+
+// mergePoints interleaves the points that r keeps with the sorted added ones.
+// Renumbering keeps members in order, so kept points stay sorted.
+func (r *Ring) mergePoints(newIndex []uint16, added []point, size int) ([]uint32, []uint16) {
+	hashes, owners := make([]uint32, size), make([]uint16, size)
+	n := 0
+	for i, hash := range r.hashes {
+		member := newIndex[r.owners[i]]
+		if member == departed {
+			continue
+		}
+		for len(added) > 0 && added[0] < newPoint(hash, member) {
+			hashes[n], owners[n] = added[0].hash(), added[0].member()
+			added = added[1:]
+			n++
+		}
+		hashes[n], owners[n] = hash, member
+		n++
+	}
+	for i, p := range added {
+		hashes[n+i], owners[n+i] = p.hash(), p.member()
+	}
+	return hashes, owners
+}

@@ -1,0 +1,118 @@
+// Package ring is an immutable consistent-hash ring that places members and
+// keys exactly as Apache Dubbo does. It knows nothing of gRPC, so a server can
+// use it alone to ask whether a key is its own.
+//
+// A ring depends only on its members' IDs and weights and on the number of
+// replicas, never on their order or on the rings that came before it.
+//
+// Methods that work with hashes name a member by its index in [Ring.Members].
+package ring
+
+import (
+	"iter"
+	"slices"
+	"sync"
+)
+
+// A Member is one place that keys can go.
+type Member struct {
+	// ID places the member. One that ends in ":port" is hashed as Dubbo hashes
+	// a provider's address. Any other is a name, such as "cache-0".
+	ID string
+	// Weight multiplies the member's points. Zero means 1.
+	Weight int
+}
+
+// A Ring maps keys to members. It has at least one member, never changes and
+// is safe for concurrent use. Make one with [New].
+type Ring struct {
+	members  []Member // ascending by ID, with no zero weight
+	replicas int
+
+	// Point i is at hashes[i] and belongs to members[owners[i]]. Points ascend
+	// by hash, and on a shared hash the greatest ID comes first.
+	hashes []uint32
+	owners []uint16
+
+	// index[h>>shift] is the first point whose hash starts with h's top bits or
+	// greater ones. It leaves a lookup about one point to step over.
+	index []uint32
+	shift uint
+
+	// Both need a pass over all points, which a rebuild should not pay for.
+	shares      func() []float64
+	fingerprint func() string
+}
+
+func newRing(members []Member, replicas int, hashes []uint32, owners []uint16) *Ring {
+	r := &Ring{members: members, replicas: replicas, hashes: hashes, owners: owners}
+	r.index, r.shift = indexByPrefix(hashes)
+	r.shares = sync.OnceValue(r.measureShares)
+	r.fingerprint = sync.OnceValue(r.digestRoutes)
+	return r
+}
+
+// Owner returns the ID of the member that owns key, hashed with [MD5].
+func (r *Ring) Owner(key string) string {
+	return r.members[r.OwnerIndex(MD5(key))].ID
+}
+
+// OwnerIndex returns the member with the first point at or above hash, or with
+// the lowest point if there is none.
+func (r *Ring) OwnerIndex(hash uint32) int {
+	return int(r.owners[r.pointFor(hash)])
+}
+
+func (r *Ring) pointFor(hash uint32) int {
+	for i := int(r.index[hash>>r.shift]); i < len(r.hashes); i++ {
+		if r.hashes[i] >= hash {
+			return i
+		}
+	}
+	return 0
+}
+
+// Walk yields every member once, clockwise from hash: first its owner, then
+// the member that would own it without that one, and so on.
+func (r *Ring) Walk(hash uint32) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		var seen [(MaxMembers + 63) / 64]uint64
+		owners, unseen := r.owners, len(r.members)
+		for i := r.pointFor(hash); unseen > 0; i++ {
+			if i == len(owners) {
+				i = 0
+			}
+			member := owners[i]
+			word, bit := &seen[member/64], uint64(1)<<(member%64)
+			if *word&bit != 0 {
+				continue
+			}
+			*word |= bit
+			unseen--
+			if !yield(int(member)) {
+				return
+			}
+		}
+	}
+}
+
+// Members returns the members in ascending order of ID.
+func (r *Ring) Members() []Member { return slices.Clone(r.members) }
+
+// Replicas returns the number of points that a member of weight 1 has.
+func (r *Ring) Replicas() int { return r.replicas }
+
+// Size returns the number of points.
+func (r *Ring) Size() int { return len(r.hashes) }
+
+// Points yields each point's hash and member, in ascending order of hash. Of
+// members that share a point, the one that owns it comes first.
+func (r *Ring) Points() iter.Seq2[uint32, int] {
+	return func(yield func(uint32, int) bool) {
+		for i, hash := range r.hashes {
+			if !yield(hash, int(r.owners[i])) {
+				return
+			}
+		}
+	}
+}
