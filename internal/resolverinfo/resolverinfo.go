@@ -1,0 +1,44 @@
+// Package resolverinfo carries what a resolver knows, beyond its endpoints, to
+// the policy. It travels as an attribute because a service config from the
+// resolver would replace the user's own, retry policy included.
+package resolverinfo
+
+import (
+	"reflect"
+
+	"google.golang.org/grpc/resolver"
+)
+
+// Info is what a resolver tells the policy. The client's own config wins over
+// all of its settings.
+type Info struct {
+	// Defaults apply to every method.
+	Defaults Settings
+	// Methods override Defaults, by full method name: "/pkg.Service/Method".
+	Methods map[string]Settings
+	// Warnings appear in the channel's snapshot. The resolver logs them itself.
+	Warnings []string
+}
+
+// Settings are the hash settings that backends can ask for.
+type Settings struct {
+	Replicas  int   // 0 when unset, else within the ring's limits
+	Arguments []int // nil when unset
+}
+
+// Equal lets grpc-go compare attributes that hold an Info.
+func (i Info) Equal(other any) bool { return reflect.DeepEqual(i, other) }
+
+type key struct{}
+
+// Set returns state with info attached.
+func Set(state resolver.State, info Info) resolver.State {
+	state.Attributes = state.Attributes.WithValue(key{}, info)
+	return state
+}
+
+// Get returns the Info attached to state, or the zero Info.
+func Get(state resolver.State) Info {
+	info, _ := state.Attributes.Value(key{}).(Info)
+	return info
+}

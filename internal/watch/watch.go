@@ -1,0 +1,134 @@
+// Package watch is the watch-and-retry loop behind every resolver whose list
+// can change. The channel keeps its last good list while a source fails.
+package watch
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/resolver"
+)
+
+const (
+	firstRetryDelay = 100 * time.Millisecond
+	// DefaultMaxRetryDelay suits a source that a whole fleet of clients shares.
+	DefaultMaxRetryDelay = 5 * time.Second
+)
+
+// A Source sends each list of backends that it sees to the feed, until it
+// fails or ctx ends. It leaves nothing running when it returns.
+type Source func(ctx context.Context, feed *Feed) error
+
+// Start runs source in the background. Each time it returns, Start reports its
+// error to the channel, prefixed with scheme, and runs it again after a
+// jittered delay that doubles up to maxRetryDelay.
+func Start(cc resolver.ClientConn, scheme string, maxRetryDelay time.Duration, source Source) resolver.Resolver {
+	ctx, cancel := context.WithCancel(context.Background())
+	w := &watcher{
+		feed:   Feed{cc: cc, scheme: scheme, hints: make(chan struct{}, 1)},
+		cancel: cancel,
+		done:   make(chan struct{}),
+	}
+	go w.run(ctx, maxRetryDelay, source)
+	return w
+}
+
+type watcher struct {
+	feed   Feed
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+func (w *watcher) run(ctx context.Context, maxRetryDelay time.Duration, source Source) {
+	defer close(w.done)
+	var delay time.Duration
+	for {
+		started := time.Now()
+		err := source(ctx, &w.feed)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			w.feed.Report(err)
+		}
+		// A source that gives a list and fails at once still has to back off.
+		if w.feed.updated.After(started) && time.Since(started) > maxRetryDelay {
+			delay = 0
+		}
+		delay = min(max(2*delay, firstRetryDelay), maxRetryDelay)
+		if !sleep(ctx, delay/2+rand.N(delay/2+1)) {
+			return
+		}
+	}
+}
+
+func (w *watcher) ResolveNow(resolver.ResolveNowOptions) {
+	select {
+	case w.feed.hints <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watcher) Close() {
+	w.cancel()
+	<-w.done
+}
+
+// A Feed is a source's way to the channel. Use it from one goroutine at a time.
+type Feed struct {
+	cc      resolver.ClientConn
+	scheme  string
+	hints   chan struct{}
+	last    *resolver.State // nil when the channel must be told again
+	updated time.Time
+}
+
+// Update sends state's Endpoints and Attributes to the channel, unless it has
+// them already. Sources list endpoints in a fixed order for that reason.
+func (f *Feed) Update(state resolver.State) {
+	f.updated = time.Now()
+	if f.last != nil && sameState(*f.last, state) {
+		return
+	}
+	// Policies built on balancer/base read only Addresses.
+	state.Addresses = nil
+	for _, endpoint := range state.Endpoints {
+		state.Addresses = append(state.Addresses, endpoint.Addresses[0])
+	}
+	f.last = &state
+	// A policy that refuses this list would refuse it again, and it tells callers why.
+	_ = f.cc.UpdateState(state)
+}
+
+// Clear tells the channel that the source works and truly has no backends, so
+// that calls fail with cause.
+func (f *Feed) Clear(cause error) {
+	f.Update(resolver.State{})
+	f.Report(cause)
+}
+
+// Report tells the channel of a failure. The last list stays in use.
+func (f *Feed) Report(err error) {
+	// Sending the next list, even an unchanged one, shows that the failure is over.
+	f.last = nil
+	f.cc.ReportError(fmt.Errorf("%s: %w", f.scheme, err))
+}
+
+func sameState(a, b resolver.State) bool {
+	return a.Attributes.Equal(b.Attributes) && slices.EqualFunc(a.Endpoints, b.Endpoints, func(a, b resolver.Endpoint) bool {
+		return a.Attributes.Equal(b.Attributes) && slices.EqualFunc(a.Addresses, b.Addresses, resolver.Address.Equal)
+	})
+}
+
+// sleep waits for d and reports whether ctx is still live.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
