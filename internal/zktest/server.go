@@ -1,0 +1,193 @@
+// Package zktest runs Debian's ZooKeeper on loopback for tests.
+package zktest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/grpchash/grpchash/internal/testkit"
+)
+
+const jarDirectory = "/usr/share/java/"
+
+// A Server is one standalone ZooKeeper.
+type Server struct {
+	// Addr is the plaintext host:port. It stays the same across restarts.
+	Addr string
+	// TLSAddr is set by [StartTLS].
+	TLSAddr string
+
+	directory string
+	config    []string
+	process   *os.Process
+	exited    chan struct{}
+}
+
+// Start runs a server until the test ends.
+func Start(t testing.TB) *Server {
+	t.Helper()
+	s := newServer(t)
+	s.Restart(t)
+	return s
+}
+
+// StartTLS runs a server that also has a TLS port. keyAndCertificate is a
+// PKCS #8 key followed by its certificate, in PEM.
+func StartTLS(t testing.TB, keyAndCertificate []byte) *Server {
+	t.Helper()
+	s := newServer(t)
+	keyStore := filepath.Join(s.directory, "server.pem")
+	must(t, os.WriteFile(keyStore, keyAndCertificate, 0o600))
+	s.TLSAddr = freeAddress(t)
+	s.config = append(s.config, listenConfig("secureClientPort", s.TLSAddr),
+		"serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
+		"ssl.keyStore.location="+keyStore, "ssl.clientAuth=none")
+	s.Restart(t)
+	return s
+}
+
+func newServer(t testing.TB) *Server {
+	t.Helper()
+	_, noJava := exec.LookPath("java")
+	if _, noJar := os.Stat(jarDirectory + "zookeeper.jar"); noJava != nil || noJar != nil {
+		testkit.Missing(t, "ZooKeeper", "apt-get install zookeeper")
+	}
+	s := &Server{Addr: freeAddress(t), directory: t.TempDir()}
+	s.config = []string{
+		listenConfig("clientPort", s.Addr), "admin.enableServer=false", "dataDir=" + s.dataDirectory(),
+		"tickTime=100", "minSessionTimeout=1000", "maxSessionTimeout=60000",
+		"maxClientCnxns=0", "forceSync=no", "preAllocSize=64", "4lw.commands.whitelist=srvr,mntr",
+	}
+	t.Cleanup(s.Stop)
+	return s
+}
+
+// Restart stops the server if it is running, starts it with the data that it
+// had, and waits until it serves.
+func (s *Server) Restart(t testing.TB) {
+	t.Helper()
+	s.Stop()
+	testkit.Eventually(t, "starting ZooKeeper", func() error {
+		select {
+		case <-s.exited: // its port may briefly have been another connection's local end
+			s.process = nil
+		default:
+		}
+		if s.process == nil {
+			s.launch(t)
+		}
+		answer, err := s.command("srvr")
+		if err == nil && strings.Contains(answer, "Mode: standalone") {
+			return nil
+		}
+		output, _ := os.ReadFile(filepath.Join(s.directory, "output"))
+		return errors.Join(err, fmt.Errorf("it answered %q and printed %q", answer, output))
+	})
+}
+
+// Stop kills the server, as a crash would.
+func (s *Server) Stop() {
+	if s.process != nil {
+		_ = s.process.Kill()
+		<-s.exited
+		s.process = nil
+	}
+}
+
+// Wipe stops the server and deletes its data.
+func (s *Server) Wipe(t testing.TB) {
+	t.Helper()
+	s.Stop()
+	must(t, os.RemoveAll(s.dataDirectory()))
+}
+
+func (s *Server) launch(t testing.TB) {
+	t.Helper()
+	configFile := filepath.Join(s.directory, "zoo.cfg")
+	must(t, os.WriteFile(configFile, []byte(strings.Join(s.config, "\n")), 0o600))
+	output, err := os.OpenFile(filepath.Join(s.directory, "output"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	must(t, err)
+	defer output.Close()
+
+	classPath := strings.Join([]string{"zookeeper.jar", "netty-codec.jar", "netty-resolver.jar", "slf4j-simple.jar"}, ":"+jarDirectory)
+	cmd := exec.Command("java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-Djava.net.preferIPv4Stack=true", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+		"-cp", jarDirectory+classPath, "org.apache.zookeeper.server.ZooKeeperServerMain", configFile)
+	// JAVA_TOOL_OPTIONS and the like could open a debugging or JMX port.
+	cmd.Env = []string{}
+	cmd.Stdout, cmd.Stderr = output, output
+	cmd.SysProcAttr = dieWithParent()
+
+	started, exited := make(chan error), make(chan struct{})
+	go func() {
+		defer close(exited)
+		// To Linux the parent is this thread, so it has to outlive the child.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		started <- cmd.Start()
+		_ = cmd.Wait()
+	}()
+	must(t, <-started)
+	s.process, s.exited = cmd.Process, exited
+}
+
+// Stat returns one of the server's own figures, such as "zk_watch_count".
+func (s *Server) Stat(t testing.TB, name string) int {
+	t.Helper()
+	var value int
+	testkit.Eventually(t, "reading "+name, func() error {
+		answer, err := s.command("mntr")
+		if err == nil {
+			_, rest, _ := strings.Cut(answer, "\n"+name+"\t")
+			_, err = fmt.Sscan(rest, &value)
+		}
+		return err
+	})
+	return value
+}
+
+// command sends one of ZooKeeper's four-letter commands.
+func (s *Server) command(word string) (string, error) {
+	conn, err := net.Dial("tcp", s.Addr)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	// A server that is starting can accept a connection and never answer it.
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	if _, err := conn.Write([]byte(word)); err != nil {
+		return "", err
+	}
+	answer, err := io.ReadAll(conn)
+	return string(answer), err
+}
+
+func (s *Server) dataDirectory() string { return filepath.Join(s.directory, "data") }
+
+func freeAddress(t testing.TB) string {
+	t.Helper()
+	listener := testkit.Listen(t, "127.0.0.1:0")
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func listenConfig(key, address string) string {
+	host, port, _ := net.SplitHostPort(address)
+	return fmt.Sprintf("%s=%s\n%sAddress=%s", key, port, key, host)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("zktest: %v", err)
+	}
+}

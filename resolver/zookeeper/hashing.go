@@ -1,0 +1,197 @@
+package zookeeper
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/dubbo"
+	"github.com/grpchash/grpchash/internal/resolverinfo"
+)
+
+// maxMethods bounds the methods that can have hash settings of their own.
+const maxMethods = 1000
+
+// A hashSetting is one of the provider parameters that steer consistent hashing.
+type hashSetting struct {
+	name         string
+	dubboDefault string
+	// normalize gives equal text for values that mean the same.
+	normalize func(text string) (string, error)
+	// apply stores a normalized value.
+	apply func(to *resolverinfo.Settings, value string)
+}
+
+var hashSettings = []hashSetting{{
+	name:         "hash.nodes",
+	dubboDefault: strconv.Itoa(ring.DefaultReplicas),
+	normalize: func(text string) (string, error) {
+		n, err := strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || n < ring.MinReplicas || n > ring.MaxReplicas {
+			return "", fmt.Errorf("want %d to %d", ring.MinReplicas, ring.MaxReplicas)
+		}
+		return strconv.Itoa(n), nil
+	},
+	apply: func(to *resolverinfo.Settings, value string) { to.Replicas, _ = strconv.Atoi(value) },
+}, {
+	name:         "hash.arguments",
+	dubboDefault: "0",
+	normalize: func(text string) (string, error) {
+		indices, err := dubbo.AppendIndices(nil, text)
+		entries := make([]string, len(indices))
+		for i, index := range indices {
+			entries[i] = strconv.Itoa(index)
+		}
+		return cmp.Or(strings.Join(entries, ","), ","), err
+	},
+	apply: func(to *resolverinfo.Settings, value string) { to.Arguments, _ = dubbo.AppendIndices([]int{}, value) },
+}}
+
+// hashInfo returns the hash settings that the providers ask for. Dubbo reads
+// them from whichever provider is first in a hash map. Here the most common
+// value wins, so that all clients agree and one odd provider moves no keys.
+func hashInfo(service string, providers []provider, warn *warnings) resolverinfo.Info {
+	info := resolverinfo.Info{Methods: make(map[string]resolverinfo.Settings)}
+	for _, setting := range hashSettings {
+		stated := make([]map[string]string, len(providers))
+		methods := make(map[string]bool)
+		for i, p := range providers {
+			stated[i] = setting.statedBy(p, service, warn)
+			for method := range stated[i] {
+				methods[method] = true
+			}
+		}
+		common := setting.elect(stated, allMethods, warn)
+		if common != "" {
+			setting.apply(&info.Defaults, common)
+		}
+		delete(methods, allMethods)
+		if len(methods) > maxMethods {
+			warn.add("ignored %s for %d method names; the limit is %d", setting.name, len(methods), maxMethods)
+			continue
+		}
+		for _, method := range slices.Sorted(maps.Keys(methods)) {
+			if value := setting.elect(stated, method, warn); value != common {
+				override := info.Methods[method]
+				setting.apply(&override, cmp.Or(value, setting.dubboDefault))
+				info.Methods[method] = override
+			}
+		}
+	}
+	dropOversizedRings(&info, len(providers), warn)
+	return info
+}
+
+// allMethods stands in for a method's name where a value is for the whole service.
+const allMethods = ""
+
+// statedBy returns p's valid values, normalized, by full gRPC method name.
+func (s hashSetting) statedBy(p provider, service string, warn *warnings) map[string]string {
+	var keys []string
+	for key, text := range p.params {
+		if strings.HasSuffix(key, s.name) && strings.TrimSpace(text) != "" {
+			keys = append(keys, key)
+		}
+	}
+	// In descending order "SayHello" comes after, and so overrules, the alias of "sayHello".
+	slices.Sort(keys)
+	values := make(map[string]string)
+	for _, key := range slices.Backward(keys) {
+		names := []string{allMethods}
+		if key != s.name {
+			method, ok := strings.CutSuffix(key, "."+s.name)
+			if !ok {
+				continue
+			}
+			names = wireNames(p, service, method)
+		}
+		value, err := s.normalize(p.params[key])
+		if err != nil {
+			warn.add("ignored %s=%s: %v", quote(key), quote(p.params[key]), err)
+			continue
+		}
+		for _, name := range names {
+			values[name] = value
+		}
+	}
+	return values
+}
+
+// wireNames returns the full gRPC method names that p's settings for a Java method apply to.
+func wireNames(p provider, service, method string) []string {
+	// Dubbo's URLParam looks for the name anywhere in the list's text.
+	listed := p.params["methods"]
+	if method == "" || method == "default" || listed != "" && !strings.Contains(listed, method) {
+		return nil
+	}
+	methods := []string{method}
+	// Triple serves SayHello with sayHello if it has no SayHello (DescriptorUtils). Generated
+	// stubs do not: they serve, and look settings up by, the name in the .proto file alone.
+	first, size := utf8.DecodeRuneInString(method)
+	capitalized := string(unicode.ToUpper(first)) + method[size:]
+	if p.params["proxy"] != "nativestub" && !slices.Contains(splitList(listed), capitalized) {
+		methods = append(methods, capitalized)
+	}
+	var names []string
+	for _, method := range methods {
+		names = append(names, "/"+service+"/"+method, "/"+cmp.Or(p.path, service)+"/"+method)
+	}
+	return names
+}
+
+// elect returns the value that most providers have for method, and on a tie
+// the first in byte order. It is empty if that is Dubbo's default, unstated.
+func (s hashSetting) elect(stated []map[string]string, method string, warn *warnings) string {
+	votes := make(map[string]int)
+	explicit := make(map[string]string)
+	for _, values := range stated {
+		value := cmp.Or(values[method], values[allMethods])
+		votes[cmp.Or(value, s.dubboDefault)]++
+		explicit[value] = value
+	}
+	var winner string
+	candidates := slices.Sorted(maps.Keys(votes))
+	for _, candidate := range candidates {
+		if votes[candidate] > votes[winner] {
+			winner = candidate
+		}
+	}
+	if len(candidates) > 1 {
+		warn.add("providers disagree on %s for %s (%.20q); using %q, which %d of %d have", s.name,
+			quote(cmp.Or(method, "the service")), candidates[:min(len(candidates), maxWarnings)], winner, votes[winner], len(stated))
+	}
+	return explicit[winner]
+}
+
+// dropOversizedRings unsets each hash.nodes that would take a channel's rings
+// past their limit, since the policy would refuse the whole list.
+func dropOversizedRings(info *resolverinfo.Info, backends int, warn *warnings) {
+	room := ring.MaxPoints / max(backends, 1)
+	accepted := map[int]bool{0: true}
+	fit := func(replicas int) int {
+		if accepted[replicas] {
+			return replicas
+		}
+		if replicas > room {
+			warn.add("ignored hash.nodes=%d: %d providers would need more than %d ring points", replicas, backends, ring.MaxPoints)
+			return 0
+		}
+		accepted[replicas] = true
+		room -= replicas
+		return replicas
+	}
+	if info.Defaults.Replicas = fit(info.Defaults.Replicas); info.Defaults.Replicas == 0 {
+		fit(ring.DefaultReplicas)
+	}
+	for _, method := range slices.Sorted(maps.Keys(info.Methods)) {
+		override := info.Methods[method]
+		override.Replicas = fit(override.Replicas)
+		info.Methods[method] = override
+	}
+}

@@ -1,0 +1,108 @@
+package zookeeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/resolver"
+
+	"github.com/grpchash/grpchash/internal/hostport"
+	"github.com/grpchash/grpchash/internal/watch"
+)
+
+// A Provider describes a server to [Register].
+type Provider struct {
+	// Address is the host:port that clients dial, and hash as written.
+	Address string
+	// Parameters are further Dubbo URL parameters, such as "application",
+	// "loadbalance" or "hash.nodes". They may be nil.
+	Parameters map[string]string
+}
+
+// A Registration keeps a server listed until it is closed.
+type Registration struct{ loop resolver.Resolver }
+
+// Register lists a server as an interface-level tri provider of the service,
+// group and version in target, which is the target that its clients dial.
+//
+// It returns once the server is listed, ZooKeeper has denied access, or ctx has
+// ended. After that ctx has no effect, and the server is listed again whenever
+// its session expires or its node is lost.
+func Register(ctx context.Context, target string, p Provider, options ...Option) (*Registration, error) {
+	t, err := parseTarget(target)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", Scheme, err)
+	}
+	nodePath, err := p.nodePath(t, time.Now())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", Scheme, err)
+	}
+	host, _, _ := net.SplitHostPort(p.Address) // checked by nodePath
+	r := &registrar{servers: t.servers, settings: newSettings(options), path: nodePath, data: []byte(host)}
+	progress := &registrationProgress{service: t.service, listed: make(chan struct{}), failures: make(chan error, 1)}
+	loop := watch.Start(progress, Scheme, watch.DefaultMaxRetryDelay, r.run)
+	if err := progress.wait(ctx); err != nil {
+		loop.Close()
+		return nil, err
+	}
+	return &Registration{loop}, nil
+}
+
+// Close removes the server from the registry. Call it before stopping the
+// server. If ZooKeeper cannot be reached, Close gives up within a second or so
+// and the entry goes when its session times out. It may be called more than once.
+func (r *Registration) Close() { r.loop.Close() }
+
+// nodePath returns the path that Dubbo would give the provider's node.
+func (p Provider) nodePath(t target, now time.Time) (string, error) {
+	if err := hostport.Check(p.Address); err != nil {
+		return "", err
+	}
+	if host, _, _ := net.SplitHostPort(p.Address); net.ParseIP(host).IsUnspecified() {
+		return "", fmt.Errorf("address %q names no host; give one that clients can dial", p.Address)
+	}
+	group, oneGroup := t.group.single()
+	version, oneVersion := t.version.single()
+	if !oneGroup || !oneVersion {
+		return "", errors.New("a provider has one group and one version, not a list or *")
+	}
+	params := map[string]string{
+		"interface": t.service, "group": group, "version": version,
+		"side": "provider", "dynamic": "true", "timestamp": strconv.FormatInt(now.UnixMilli(), 10),
+	}
+	for key, value := range p.Parameters {
+		if _, reserved := params[key]; reserved {
+			return "", fmt.Errorf("parameter %q is set by Register, from the target or the clock", key)
+		}
+		for _, setting := range hashSettings {
+			if _, err := setting.normalize(value); err != nil && strings.HasSuffix("."+key, "."+setting.name) {
+				return "", fmt.Errorf("parameter %q is %q; %w", key, value, err)
+			}
+		}
+		// Java consumers fail on a number with spaces around it.
+		params[key] = strings.TrimSpace(value)
+	}
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(params)) {
+		if key == "" || !isParameterText(key+params[key]) {
+			return "", fmt.Errorf("parameter %q needs a name, and no '&', '=' or '?' in its name or value", key)
+		}
+		if params[key] != "" {
+			pairs = append(pairs, key+"="+params[key])
+		}
+	}
+	nodePath := path.Join(t.providersPath(), url.QueryEscape("tri://"+p.Address+"/"+t.service+"?"+strings.Join(pairs, "&")))
+	if len(nodePath) > maxPathLength {
+		return "", fmt.Errorf("the provider's path has %d bytes; the limit is %d", len(nodePath), maxPathLength)
+	}
+	return nodePath, nil
+}
