@@ -47,6 +47,7 @@ func (w *watcher) run(ctx context.Context, maxRetryDelay time.Duration, source S
 	var delay time.Duration
 	for {
 		started := time.Now()
+		w.feed.updated = false
 		err := source(ctx, &w.feed)
 		if ctx.Err() != nil {
 			return
@@ -55,7 +56,7 @@ func (w *watcher) run(ctx context.Context, maxRetryDelay time.Duration, source S
 			w.feed.Report(err)
 		}
 		// A source that gives a list and fails at once still has to back off.
-		if w.feed.updated.After(started) && time.Since(started) > maxRetryDelay {
+		if w.feed.updated && time.Since(started) > maxRetryDelay {
 			delay = 0
 		}
 		delay = min(max(2*delay, firstRetryDelay), maxRetryDelay)
@@ -83,20 +84,23 @@ type Feed struct {
 	scheme  string
 	hints   chan struct{}
 	last    *resolver.State // nil when the channel must be told again
-	updated time.Time
+	updated bool            // whether this run of the source has given a list
 }
 
 // Update sends state's Endpoints and Attributes to the channel, unless it has
-// them already. Sources list endpoints in a fixed order for that reason.
+// them already. Sources list endpoints in a fixed order for that reason,
+// and do not change a list that they have sent.
 func (f *Feed) Update(state resolver.State) {
-	f.updated = time.Now()
+	f.updated = true
 	if f.last != nil && sameState(*f.last, state) {
 		return
 	}
 	// Policies built on balancer/base read only Addresses.
 	state.Addresses = nil
 	for _, endpoint := range state.Endpoints {
-		state.Addresses = append(state.Addresses, endpoint.Addresses[0])
+		if len(endpoint.Addresses) > 0 {
+			state.Addresses = append(state.Addresses, endpoint.Addresses[0])
+		}
 	}
 	f.last = &state
 	// A policy that refuses this list would refuse it again, and it tells callers why.
