@@ -1,0 +1,137 @@
+package consistenthash
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+)
+
+// Config is the policy's JSON config as a Go value. A zero field takes its
+// default. grpc.NewClient checks the values.
+type Config struct {
+	// Replicas is the number of ring points for each backend: 4 to 65,536,
+	// rounded down to a multiple of 4. The default is 160.
+	Replicas int `json:"replicas,omitzero"`
+
+	// Header is the header whose values, in order, are the call's arguments.
+	// The default is "x-hash-arg". A name ending in "-bin" carries any bytes.
+	Header string `json:"header,omitzero"`
+	// ArgumentHeaders replaces Header: argument i is the first value of the
+	// i-th header.
+	ArgumentHeaders []string `json:"argumentHeaders,omitzero"`
+	// Fields replaces Header: argument i is the protobuf request field at the
+	// i-th path, such as "user.id". It needs [DialOptions].
+	Fields []string `json:"fields,omitzero"`
+	// Arguments are the indices of the arguments that are joined to make the
+	// key. The default is the first, or all with ArgumentHeaders or Fields.
+	Arguments []int `json:"arguments,omitzero"`
+	// IndicesHeader names a header whose value, such as "0,2", replaces
+	// Arguments for one call.
+	IndicesHeader string `json:"indicesHeader,omitzero"`
+
+	// KeyHash is "md5", the default, or "xxhash", which is faster and does not
+	// agree with Dubbo.
+	KeyHash string `json:"keyHash,omitzero"`
+	// OnMissingKey says what happens to a call whose key is empty: "spread"
+	// over ready backends (the default), "hash" it as Dubbo does, or "fail".
+	OnMissingKey string `json:"onMissingKey,omitzero"`
+
+	// Failover is "next", the default, or "none" for the owner or an error.
+	Failover string `json:"failover,omitzero"`
+	// ConnectGrace is how long a connecting backend keeps its calls waiting
+	// before they go to the next. The default is 500 ms; negative means none.
+	ConnectGrace time.Duration `json:"-"`
+	// RetryElsewhere sends gRPC's retry attempts to the next backend not yet
+	// tried. It needs [DialOptions].
+	RetryElsewhere bool `json:"retryElsewhere,omitzero"`
+	// BoundedLoad, if not nil, sends calls past a busy backend.
+	BoundedLoad *BoundedLoad `json:"boundedLoad,omitzero"`
+
+	// HotKeys keeps a sample of the busiest keys for [Snapshots]. Keys can be
+	// personal data.
+	HotKeys bool `json:"hotKeys,omitzero"`
+
+	// Methods override the fields above. The most specific entry wins.
+	Methods []MethodConfig `json:"methods,omitzero"`
+}
+
+// A MethodConfig overrides the [Config] fields of the same names for one
+// method or service. A zero field is inherited, except that an entry with its
+// own list of ArgumentHeaders or Fields, or a Header in place of such a list,
+// does not inherit Arguments.
+type MethodConfig struct {
+	// Name is "/pkg.Service/Method", or "/pkg.Service/" for a whole service.
+	Name            string       `json:"name"`
+	Replicas        int          `json:"replicas,omitzero"`
+	Header          string       `json:"header,omitzero"`
+	ArgumentHeaders []string     `json:"argumentHeaders,omitzero"`
+	Fields          []string     `json:"fields,omitzero"`
+	Arguments       []int        `json:"arguments,omitzero"`
+	IndicesHeader   *string      `json:"indicesHeader,omitzero"` // new("") turns it off
+	KeyHash         string       `json:"keyHash,omitzero"`
+	OnMissingKey    string       `json:"onMissingKey,omitzero"`
+	Failover        string       `json:"failover,omitzero"`
+	RetryElsewhere  *bool        `json:"retryElsewhere,omitzero"`
+	BoundedLoad     *BoundedLoad `json:"boundedLoad,omitzero"`
+}
+
+// BoundedLoad skips a backend whose calls in flight have reached both
+// MinInFlight and Factor times its fair share of all the channel's calls.
+type BoundedLoad struct {
+	// Factor is from 1 to 1,000. The default is 1.25.
+	Factor float64
+	// MinInFlight keeps keys on their owners under light load. The default is 8.
+	MinInFlight int
+	// Off lets a [MethodConfig] turn off an inherited bound.
+	Off bool
+}
+
+// ServiceConfigJSON returns a service config that selects the policy with c,
+// for grpc.WithDefaultServiceConfig. To add a retry policy or to use another
+// policy name, put the result of json.Marshal(c) in a service config instead.
+func (c Config) ServiceConfigJSON() string {
+	config, _ := c.MarshalJSON() // Every value of every field has a JSON form.
+	return fmt.Sprintf(`{"loadBalancingConfig":[{%q:%s}]}`, Name, config)
+}
+
+// MarshalJSON returns the policy's JSON config.
+func (c Config) MarshalJSON() ([]byte, error) {
+	type taggedFields Config
+	var grace string
+	if c.ConnectGrace != 0 {
+		grace = max(c.ConnectGrace, 0).String()
+	}
+	return json.Marshal(struct {
+		taggedFields
+		ConnectGrace string `json:"connectGrace,omitzero"`
+	}{taggedFields(c), grace})
+}
+
+// UnmarshalJSON reads and checks a JSON config as the policy does.
+func (c *Config) UnmarshalJSON(text []byte) error {
+	parsed, err := parseConfig(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", Name, err)
+	}
+	*c = parsed.config
+	return nil
+}
+
+// MarshalJSON returns the value of the "boundedLoad" field.
+func (b BoundedLoad) MarshalJSON() ([]byte, error) {
+	if b.Off {
+		return []byte("false"), nil
+	}
+	var factor json.RawMessage
+	if math.IsNaN(b.Factor) || math.IsInf(b.Factor, 0) {
+		// JSON has no such number. As text it reaches the parser, which refuses it by name.
+		factor = fmt.Appendf(nil, `"%v"`, b.Factor)
+	} else if b.Factor != 0 {
+		factor = fmt.Append(nil, b.Factor)
+	}
+	return json.Marshal(struct {
+		Factor      json.RawMessage `json:"factor,omitzero"`
+		MinInFlight int             `json:"minInFlight,omitzero"`
+	}{factor, b.MinInFlight})
+}

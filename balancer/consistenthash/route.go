@@ -1,0 +1,92 @@
+package consistenthash
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// A Route says where a call went and why. Backends are named by their
+// identity: their hash key attribute, or else their first address.
+type Route struct {
+	Key string
+	// Owner owns the key, up or down. It is empty for a call that was spread.
+	Owner string
+	// Backend received the call's last attempt.
+	Backend string
+	Reason  Reason
+}
+
+// A Reason says why a call went to its backend. When it passed several, the
+// reason is why it passed the owner.
+type Reason uint8
+
+// The reasons. The zero Reason is that of a call that reached no backend.
+const (
+	ReasonOwner    Reason = iota + 1 // the backend owns the key
+	ReasonFailover                   // the owner is down
+	ReasonRetry                      // the call has tried the owner already
+	ReasonOverflow                   // the owner is at its load bound
+	ReasonNoKey                      // the call has no key
+)
+
+// String returns the reason as the metrics spell it, such as "no_key".
+func (r Reason) String() string {
+	switch r {
+	case ReasonOwner:
+		return "owner"
+	case ReasonFailover:
+		return "failover"
+	case ReasonRetry:
+		return "retry"
+	case ReasonOverflow:
+		return "overflow"
+	case ReasonNoKey:
+		return "no_key"
+	default:
+		return "none"
+	}
+}
+
+// ReportRoute returns a call option that stores the call's route in route, in
+// the manner of [grpc.Peer]. It stores the zero Route if the call reached no
+// backend. It needs [DialOptions].
+//
+// A stream stores its route when it opens. A retry can change it until the
+// first RecvMsg or Header has returned, so do not read it during those.
+func ReportRoute(route *Route) grpc.CallOption {
+	return callOption{PerRPCCredsCallOption: failWithout("ReportRoute"), route: route}
+}
+
+// OnMove returns a call option for a long-lived stream. It calls moved, at most
+// once and on a goroutine of its own, when new calls with the stream's key
+// start going to another server: one joined, left, failed or recovered. The
+// stream is left open, for the holder to cancel and open again. It needs
+// [DialOptions], and does nothing for a unary call or one that was spread.
+func OnMove(moved func(to Route)) grpc.CallOption {
+	return callOption{PerRPCCredsCallOption: failWithout("OnMove"), moved: moved}
+}
+
+// A callOption is taken out of the call by our interceptors. If they are not
+// installed gRPC applies the embedded option, which fails the call and says so.
+// Otherwise a stream would wait for ever for news that cannot come.
+type callOption struct {
+	grpc.PerRPCCredsCallOption
+	route *Route
+	moved func(Route)
+}
+
+func failWithout(option string) grpc.PerRPCCredsCallOption {
+	return grpc.PerRPCCredsCallOption{Creds: unhandledOption(option)}
+}
+
+type unhandledOption string
+
+func (o unhandledOption) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return nil, status.Errorf(codes.Internal, "consistenthash.%s needs consistenthash.DialOptions() to be passed to grpc.NewClient, "+
+		"after any interceptor that adds it", string(o))
+}
+
+func (unhandledOption) RequireTransportSecurity() bool { return false }

@@ -1,0 +1,123 @@
+// Package hotkeys summarises a stream of keys in fixed memory: which are the
+// busiest, and how many differ. Recording never blocks or allocates.
+package hotkeys
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+)
+
+const (
+	sampleOneIn = 16
+	maxKeyBytes = 64
+	maxReported = 20
+	// A key seen fewer times than this is more likely chance than heat.
+	minSamples = 4
+
+	// A key is kept if it has over a fifth of the samples in its group, which
+	// for one hot key among many is about 0.1% of all samples.
+	groups    = 256
+	groupSize = 4
+)
+
+// A Summary takes about 100 kB. The zero Summary is empty and ready for use.
+type Summary struct {
+	distinct distinctCounter
+
+	mu      sync.Mutex
+	samples uint64
+	// Each group is a Misra-Gries summary of the hashes that fall to it.
+	groups [groups][groupSize]candidate
+}
+
+type candidate struct {
+	hash      uint32
+	length    uint8
+	truncated bool
+	credit    uint64 // Misra-Gries count; zero frees the place
+	hits      uint64 // samples since the key took the place
+	owner     string
+	text      [maxKeyBytes]byte
+}
+
+// Record notes one use of the key made by joining parts. Keys with the same
+// hash count as one.
+func (s *Summary) Record(hash uint32, parts []string, owner string) {
+	s.distinct.add(hash)
+	// Dropping a sample under contention favours no key.
+	if rand.Uint32()%sampleOneIn == 0 && s.mu.TryLock() {
+		s.sampleLocked(hash, parts, owner)
+		s.mu.Unlock()
+	}
+}
+
+func (s *Summary) sampleLocked(hash uint32, parts []string, owner string) {
+	s.samples++
+	group := &s.groups[hash%groups]
+	var free *candidate
+	for i := range group {
+		if c := &group[i]; c.hits > 0 && c.hash == hash {
+			c.credit++
+			c.hits++
+			return
+		} else if c.credit == 0 {
+			free = c
+		}
+	}
+	if free == nil {
+		for i := range group {
+			group[i].credit--
+		}
+		return
+	}
+	*free = candidate{hash: hash, credit: 1, hits: 1, owner: owner}
+	for _, part := range parts {
+		n := copy(free.text[free.length:], part)
+		free.length += uint8(n)
+		free.truncated = free.truncated || n < len(part)
+	}
+}
+
+// A Key is one of the busiest.
+type Key struct {
+	Key       string
+	Truncated bool
+	Owner     string
+	Share     float64
+}
+
+// Report returns the busiest keys of the summaries taken together, busiest
+// first, and an estimate of how many distinct keys they saw.
+func Report(summaries ...*Summary) (busiest []Key, distinct int) {
+	var samples uint64
+	var counters []*distinctCounter
+	merged := make(map[uint32]candidate)
+	for _, s := range summaries {
+		counters = append(counters, &s.distinct)
+		samples += s.mergeInto(merged)
+	}
+	for _, c := range merged {
+		if c.hits >= minSamples {
+			busiest = append(busiest, Key{string(c.text[:c.length]), c.truncated, c.owner, float64(c.hits) / float64(samples)})
+		}
+	}
+	slices.SortFunc(busiest, func(a, b Key) int { return cmp.Or(cmp.Compare(b.Share, a.Share), strings.Compare(a.Key, b.Key)) })
+	return busiest[:min(len(busiest), maxReported)], estimateUnion(counters)
+}
+
+func (s *Summary) mergeInto(merged map[uint32]candidate) (samples uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for g := range s.groups {
+		for _, c := range s.groups[g] {
+			if c.hits > 0 {
+				c.hits += merged[c.hash].hits
+				merged[c.hash] = c
+			}
+		}
+	}
+	return s.samples
+}
