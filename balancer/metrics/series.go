@@ -1,0 +1,83 @@
+package metrics
+
+import (
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// A series is a metric with its label values, as a map key.
+type series struct {
+	desc   *prometheus.Desc
+	labels [4]string
+	count  int
+}
+
+func newSeries(desc *prometheus.Desc, labels ...string) series {
+	s := series{desc: desc, count: len(labels)}
+	for i, label := range labels {
+		// Prometheus would fail the whole scrape for such a label.
+		if !utf8.ValidString(label) {
+			label = strconv.Quote(label)
+		}
+		s.labels[i] = label
+	}
+	return s
+}
+
+func (s series) metric(kind prometheus.ValueType, value float64) prometheus.Metric {
+	metric, err := prometheus.NewConstMetric(s.desc, kind, value, s.labels[:s.count]...)
+	if err != nil {
+		return prometheus.NewInvalidMetric(s.desc, err)
+	}
+	return metric
+}
+
+// A source is one run of counting, which starts at zero and only rises: a
+// channel, or a backend's stay in a channel.
+type source struct {
+	channel uint64
+	joined  time.Time
+}
+
+type contribution struct {
+	series
+	source
+}
+
+// totals is what one scrape leaves for the next. A plain sum over channels
+// would fall when one closed, so a counter adds up its sources' increases.
+type totals struct {
+	counters map[series]float64
+	seen     map[contribution]float64
+}
+
+// A scrape carries over only the series that it meets, so the rest disappear.
+type scrape struct {
+	totals
+	previous totals
+	gauges   map[series]float64
+}
+
+func newScrape(previous totals) *scrape {
+	return &scrape{
+		totals: totals{
+			counters: make(map[series]float64, len(previous.counters)),
+			seen:     make(map[contribution]float64, len(previous.seen)),
+		},
+		previous: previous,
+		gauges:   make(map[series]float64),
+	}
+}
+
+func (s *scrape) count(id series, from source, value float64) {
+	total, ok := s.counters[id]
+	if !ok {
+		total = s.previous.counters[id]
+	}
+	key := contribution{id, from}
+	s.counters[id] = total + max(value-s.previous.seen[key], 0)
+	s.seen[key] = value
+}
