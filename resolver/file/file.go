@@ -1,0 +1,108 @@
+// Package file resolves backends from a text file, and follows its changes.
+// The target is file:///absolute/path or file:relative/path, and the file has
+// one backend a line:
+//
+//	# The name, or else the address, places a backend on the ring.
+//	10.0.0.1:50051 name=cache-0 weight=2
+//	10.0.0.2:50051 name=cache-1
+//	cache.example:50051
+//
+// Importing the package registers the scheme. It works with any policy. The
+// file may hold 4 MiB and 20,000 backends, with weights from 1 to 1,000.
+//
+// New content takes effect once it has stayed the same for a second, and
+// within two. While the file is missing, empty, wrong or still changing, the
+// last good list keeps serving. A writer that stalls for longer, at a point
+// where the text is valid, cannot be told from one that has finished, so
+// programs should write another file and rename it into place.
+//
+// TLS verifies each backend against its own host. To verify all against one
+// name, use grpc.WithAuthority or set ServerName in the TLS config.
+package file
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc/experimental/balancer/weight"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/ringhash"
+
+	"github.com/grpchash/grpchash/internal/hostport"
+	"github.com/grpchash/grpchash/internal/watch"
+)
+
+// Scheme is the scheme of this resolver's targets.
+const Scheme = "file"
+
+func init() { resolver.Register(NewBuilder()) }
+
+// NewBuilder returns the resolver for use with grpc.WithResolvers.
+func NewBuilder() resolver.Builder { return builder{} }
+
+type builder struct{ hostport.PerBackendAuthority }
+
+func (builder) Scheme() string { return Scheme }
+
+func (builder) Build(target resolver.Target, cc resolver.ClientConn, opts resolver.BuildOptions) (resolver.Resolver, error) {
+	path, err := parseTarget(target.URL)
+	if err != nil {
+		return nil, fmt.Errorf("file: %w; the form is file:///absolute/path or file:relative/path", err)
+	}
+	f := &follower{path: path, opts: opts}
+	// A longer backoff would keep a mended file waiting for more than two seconds.
+	return watch.Start(cc, Scheme, pollInterval, watch.Poll(pollInterval, pollInterval, f.lookup)), nil
+}
+
+// A follower reads one file again and again, and parses it when it changes.
+type follower struct {
+	path string
+	opts resolver.BuildOptions
+
+	looked  bool
+	settled *version // nil until some content has settled
+}
+
+// A version is content that has settled, and what came of parsing it.
+type version struct {
+	content []byte
+	state   resolver.State
+	err     error
+}
+
+func (f *follower) lookup(ctx context.Context) (resolver.State, error) {
+	first := !f.looked
+	f.looked = true
+	content, modified, err := read(f.path)
+	if err != nil {
+		return resolver.State{}, err
+	}
+	if f.settled == nil || !bytes.Equal(content, f.settled.content) {
+		if content, err = settle(ctx, f.path, content, quietTime(first, modified)); err != nil {
+			return resolver.State{}, err
+		}
+		f.settled = f.newVersion(content)
+	}
+	return f.settled.state, f.settled.err
+}
+
+func (f *follower) newVersion(content []byte) *version {
+	v := &version{content: content}
+	backends, err := parse(content)
+	if err != nil {
+		v.err = fmt.Errorf("%q: %w", f.path, err)
+		return v
+	}
+	for _, b := range backends {
+		endpoint := hostport.Endpoint(b.address, f.opts)
+		if b.name != "" {
+			endpoint = ringhash.SetHashKey(endpoint, b.name)
+		}
+		if b.weight != 0 {
+			endpoint = weight.Set(endpoint, weight.EndpointInfo{Weight: b.weight})
+		}
+		v.state.Endpoints = append(v.state.Endpoints, endpoint)
+	}
+	return v
+}

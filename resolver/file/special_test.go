@@ -1,0 +1,25 @@
+//go:build linux || darwin
+
+package file
+
+import (
+	"os"
+	"syscall"
+	"testing"
+)
+
+func TestSpecialFilesAreRefusedWithoutBlocking(t *testing.T) {
+	for name, create := range map[string]func() error{
+		"FIFO":   func() error { return syscall.Mkfifo(listFile, 0o644) },
+		"device": func() error { return os.Symlink("/dev/zero", listFile) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inTempDir(t, func(t *testing.T) {
+				must(t, create())
+				cc := follow(t)
+				wantLists(t, cc, promisedDelay)
+				wantLastError(t, cc, "not a regular file")
+			})
+		})
+	}
+}
