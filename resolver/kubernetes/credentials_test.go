@@ -1,0 +1,127 @@
+package kubernetes
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/grpchash/grpchash/internal/etcdtest"
+	"github.com/grpchash/grpchash/internal/testkit"
+)
+
+// serviceAccount creates an account in namespace web with no permissions.
+func (c *cluster) serviceAccount(t *testing.T, name string) *rest.Config {
+	t.Helper()
+	const accounts = "/api/v1/namespaces/web/serviceaccounts"
+	c.create(t, "/api/v1/namespaces", "web")
+	c.create(t, accounts, name)
+	var issued struct{ Status struct{ Token string } }
+	must(t, json.Unmarshal(c.request(t, http.MethodPost, accounts+"/"+name+"/token", "application/json", "{}"), &issued))
+	// A pod has its token and the authority's certificate in files.
+	return &rest.Config{
+		Host:            c.admin.Host,
+		BearerTokenFile: writeFile(t, []byte(issued.Status.Token)),
+		TLSClientConfig: rest.TLSClientConfig{CAFile: writeFile(t, c.admin.CAData)},
+	}
+}
+
+func (c *cluster) testRBAC(t *testing.T) {
+	const rbacPath = "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/"
+	manifests, err := os.ReadFile("rbac.yaml")
+	must(t, err)
+	role, binding, _ := strings.Cut(string(manifests), "---")
+	var n podNetwork
+	s0, s1 := n.start(t, "192.0.2.1"), n.start(t, "192.0.2.2")
+	c.put(t, slice("guarded-x", pod("guarded-0", "192.0.2.1")))
+	account := c.serviceAccount(t, "frontend")
+
+	builder, failures := recordFailures(NewBuilder(WithConfig(account)))
+	conn := n.dial(t, "kubernetes:///guarded.shop:grpc", builder)
+	awaitError(t, conn, `"system:serviceaccount:web:frontend" cannot list`, "allows list and watch")
+
+	c.apply(t, rbacPath+"roles/endpointslice-reader", strings.Replace(role, "[list, watch]", "[list]", 1))
+	c.apply(t, rbacPath+"rolebindings/frontend-reads-endpointslices", binding)
+	awaitServers(t, conn, s0)
+	failures.await(t, "cannot watch", "allows list and watch")
+
+	c.apply(t, rbacPath+"roles/endpointslice-reader", role)
+	c.put(t, slice("guarded-x", pod("guarded-1", "192.0.2.2")))
+	awaitServers(t, conn, s1)
+
+	client, err := rest.HTTPClientFor(account)
+	must(t, err)
+	testkit.Eventually(t, "the Role taking effect", func() error {
+		return etcdtest.CheckHealth(client.Transport, account.Host+slicesPath+"?watch=true")
+	})
+	builder, failures = recordFailures(NewBuilder(WithConfig(account)))
+	conn = n.dial(t, "kubernetes:///guarded.shop:grpc", builder)
+	awaitServers(t, conn, s1)
+	c.put(t, slice("guarded-x", pod("guarded-0", "192.0.2.1")))
+	awaitServers(t, conn, s0)
+	if all := failures.all(); len(all) > 0 {
+		t.Errorf("with the documented Role, the resolver reported %q", all)
+	}
+}
+
+func (c *cluster) testRefusedCredentials(t *testing.T) {
+	config := rest.CopyConfig(c.admin)
+	config.BearerToken = "expired"
+	awaitError(t, new(podNetwork).dial(t, "kubernetes:///cart.shop:grpc", using(config)), "refused the credentials")
+}
+
+func (c *cluster) testKubeconfig(t *testing.T) {
+	var n podNetwork
+	server := n.start(t, "192.0.2.1")
+	c.put(t, slice("local-x", pod("local-0", "192.0.2.1")))
+	path := writeFile(t, nil)
+	t.Setenv("KUBECONFIG", path)
+	conn := n.dial(t, "kubernetes:///local:grpc")
+	awaitError(t, conn, "found no cluster or credentials", "set KUBECONFIG")
+
+	must(t, os.WriteFile(path, fmt.Appendf(nil, `
+apiVersion: v1
+kind: Config
+current-context: test
+contexts: [{name: test, context: {cluster: test, user: test, namespace: shop}}]
+clusters: [{name: test, cluster: {server: %q, certificate-authority: %q}}]
+users: [{name: test, user: {token: %q}}]
+`, c.admin.Host, writeFile(t, c.admin.CAData), c.admin.BearerToken), 0o600))
+	awaitServers(t, conn, server)
+	awaitError(t, n.dial(t, "kubernetes:///local.default:grpc"), `namespace "default" has no EndpointSlices`)
+}
+
+func (c *cluster) testAuthority(t *testing.T) {
+	certificate, key, err := cert.GenerateSelfSignedCertKey("safe.shop.svc", nil, nil)
+	must(t, err)
+	pair, err := tls.X509KeyPair(certificate, key)
+	must(t, err)
+	roots, err := cert.NewPoolFromBytes(certificate)
+	must(t, err)
+	var n podNetwork
+	server := n.start(t, "192.0.2.1", grpc.Creds(credentials.NewServerTLSFromCert(&pair)))
+	c.put(t, slice("safe-x", pod("safe-0", "192.0.2.1")))
+	secure := grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(roots, ""))
+
+	awaitServers(t, n.dial(t, "kubernetes:///safe.shop.svc:grpc", using(c.admin), secure), server)
+	awaitError(t, n.dial(t, "kubernetes:///safe.shop:grpc", using(c.admin), secure), "valid for safe.shop.svc, not safe.shop")
+	awaitServers(t, n.dial(t, "kubernetes:///safe.shop:grpc", using(c.admin), secure, grpc.WithAuthority("safe.shop.svc")), server)
+}
+
+func TestSetupMistakesReachCallers(t *testing.T) {
+	var n podNetwork
+	unusable := &rest.Config{Host: "https://127.0.0.1:0", TLSClientConfig: rest.TLSClientConfig{CAData: []byte("no certificate")}}
+	awaitError(t, n.dial(t, "kubernetes:///cart.shop"), "no port", "kubernetes:///service.namespace:port")
+	awaitError(t, n.dial(t, "kubernetes:///cart:grpc", using(unusable)), "must name a namespace")
+	awaitError(t, n.dial(t, "kubernetes:///cart.shop:grpc", using(unusable)), "unable to load root certificates")
+	t.Setenv("KUBECONFIG", writeFile(t, []byte("clusters: [")))
+	awaitError(t, n.dial(t, "kubernetes:///cart.shop:grpc"), "loading the kubeconfig", os.Getenv("KUBECONFIG"))
+}

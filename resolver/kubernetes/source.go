@@ -1,0 +1,158 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc/resolver"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+
+	"github.com/grpchash/grpchash/internal/watch"
+)
+
+// errInterrupted means that a watch cannot be resumed. API servers and proxies
+// cause it routinely, so it counts as a failure only if the next list fails.
+var errInterrupted = errors.New("the watch was interrupted")
+
+type source struct {
+	builder
+	service service
+}
+
+// run lists the Service's slices and then follows them. Each run loads the
+// config afresh, so that repaired credentials need no restart.
+func (s source) run(ctx context.Context, feed *watch.Feed) error {
+	if s.config == nil {
+		config, namespace, err := loadConfig()
+		if err != nil {
+			return err
+		}
+		s.config, s.service.namespace = config, cmp.Or(s.service.namespace, namespace)
+	}
+	client, hangUp, err := newClient(s.config)
+	if err != nil {
+		return fmt.Errorf("the config for the API server is unusable: %w", err)
+	}
+	defer hangUp()
+
+	m := mirror{source: s, client: client, feed: feed}
+	if err := m.list(ctx); err != nil {
+		return s.explain("listing", err)
+	}
+	for err == nil {
+		err = m.watch(ctx)
+	}
+	if errors.Is(err, errInterrupted) {
+		return nil
+	}
+	return s.explain("watching", err)
+}
+
+func (s source) explain(action string, err error) error {
+	var advice string
+	switch {
+	case apierrors.IsForbidden(err):
+		advice = "; bind this identity to a Role in that namespace that allows list and watch on endpointslices.discovery.k8s.io"
+	case apierrors.IsUnauthorized(err):
+		advice = "; the API server refused the credentials, so check the service account's token or the kubeconfig's user"
+	}
+	return fmt.Errorf("%s the EndpointSlices of Service %q in namespace %q: %w%s", action, s.service.name, s.service.namespace, err, advice)
+}
+
+// A mirror is a copy of the Service's slices as of one resource version.
+type mirror struct {
+	source
+	client  *rest.RESTClient
+	feed    *watch.Feed
+	slices  map[string]*discoveryv1.EndpointSlice // by name
+	version string
+}
+
+func (m *mirror) request() *rest.Request {
+	return m.client.Get().Namespace(m.service.namespace).Resource("endpointslices").
+		Param("labelSelector", discoveryv1.LabelServiceName+"="+m.service.name)
+}
+
+// list names no resource version, so that a lagging API server cannot bring
+// back pods that are gone.
+func (m *mirror) list(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, m.answerTime)
+	defer cancel()
+	var list discoveryv1.EndpointSliceList
+	if err := m.request().Do(ctx).Into(&list); err != nil {
+		return err
+	}
+	m.slices, m.version = map[string]*discoveryv1.EndpointSlice{}, list.ResourceVersion
+	for _, slice := range list.Items {
+		m.slices[slice.Name] = &slice
+	}
+	m.publish()
+	return nil
+}
+
+// watch applies changes until the API server ends the watch at the time asked
+// for. That punctual end is what tells a quiet Service from a dead connection.
+func (m *mirror) watch(ctx context.Context) error {
+	length := (m.watchTime + rand.N(m.watchTime)).Truncate(time.Second)
+	started := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, length+m.answerTime)
+	defer cancel()
+	events, err := m.request().
+		Param("watch", "true").
+		Param("resourceVersion", m.version).
+		Param("allowWatchBookmarks", "true").
+		Param("timeoutSeconds", strconv.Itoa(int(length.Seconds()))).
+		Watch(ctx)
+	if err == nil {
+		err = m.applyAll(events)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return fmt.Errorf("the API server went silent: %w", ctx.Err())
+	case apierrors.IsResourceExpired(err), apierrors.IsGone(err):
+		return errInterrupted
+	case err == nil && time.Since(started) < length*9/10: // the two clocks may drift
+		return errInterrupted
+	}
+	return err
+}
+
+func (m *mirror) applyAll(events apiwatch.Interface) error {
+	defer events.Stop()
+	for event := range events.ResultChan() {
+		slice, ok := event.Object.(*discoveryv1.EndpointSlice)
+		if !ok {
+			return apierrors.FromObject(event.Object)
+		}
+		m.version = slice.ResourceVersion
+		switch event.Type {
+		case apiwatch.Added, apiwatch.Modified:
+			m.slices[slice.Name] = slice
+			m.publish()
+		case apiwatch.Deleted:
+			delete(m.slices, slice.Name)
+			m.publish()
+		}
+	}
+	return nil
+}
+
+func (m *mirror) publish() {
+	endpoints, err := readyEndpoints(slices.Collect(maps.Values(m.slices)), m.service.port)
+	if err != nil {
+		// The old addresses are not kept: the cluster soon gives them to other pods.
+		m.feed.Clear(fmt.Errorf("the Service %q in namespace %q %w", m.service.name, m.service.namespace, err))
+		return
+	}
+	m.feed.Update(resolver.State{Endpoints: endpoints})
+}
