@@ -1,0 +1,80 @@
+package ringz
+
+import (
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// A query is what a request asks for.
+type query struct {
+	json    bool
+	channel uint64 // zero for all
+	key     *text  // nil for no lookup; the empty key can be looked up
+	method  text
+	find    text
+	page    int // from 1
+}
+
+func parseQuery(raw string) (query, error) {
+	values, err := url.ParseQuery(raw)
+	if err != nil {
+		return query{}, fmt.Errorf("the query must be percent-encoded: %w", err)
+	}
+	get := func(name string) string { return strings.TrimSpace(values.Get(name)) }
+	refuse := func(name, allowed string) (query, error) {
+		return query{}, fmt.Errorf(`%s is "%s", and must be %s`, name, text(get(name)).Short(), allowed)
+	}
+
+	q := query{find: text(get("find")), page: 1}
+	switch strings.ToLower(get("format")) {
+	case "json":
+		q.json = true
+	case "html", "":
+	default:
+		return refuse("format", `"html" or "json"`)
+	}
+	if channel := get("channel"); channel != "" {
+		if q.channel, err = strconv.ParseUint(channel, 10, 64); err != nil || q.channel == 0 {
+			return refuse("channel", "a channel's ID")
+		}
+	}
+	if page := get("page"); page != "" {
+		if q.page, err = strconv.Atoi(page); err != nil || q.page < 1 {
+			return refuse("page", "a number from 1")
+		}
+	}
+	if method := get("method"); method != "" {
+		q.method = text("/" + strings.TrimPrefix(method, "/"))
+	}
+	if values.Has("key") {
+		// Not trimmed: a space is part of a key.
+		q.key = new(text(values.Get("key")))
+	}
+	return q, nil
+}
+
+// link returns a URL that is only a query, so that it works under any path.
+func (q query) link() string {
+	values := url.Values{}
+	if q.json {
+		values.Set("format", "json")
+	}
+	if q.channel != 0 {
+		values.Set("channel", strconv.FormatUint(q.channel, 10))
+	}
+	if q.key != nil {
+		values.Set("key", string(*q.key))
+	}
+	if q.method != "" {
+		values.Set("method", string(q.method))
+	}
+	if q.find != "" {
+		values.Set("find", string(q.find))
+	}
+	if q.page > 1 {
+		values.Set("page", strconv.Itoa(q.page))
+	}
+	return "?" + values.Encode()
+}

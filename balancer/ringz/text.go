@@ -1,0 +1,76 @@
+package ringz
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// A text is any bytes from outside: a key, a name, a target or an error. It
+// prints and marshals with Go's escapes for backslashes, control characters,
+// bidi controls and invalid UTF-8, so it cannot drive a terminal or reorder a
+// line. HTML is left to html/template.
+type text string
+
+// Quotes need no escape where there are none around the text.
+var bareQuotes = strings.NewReplacer(`\\`, `\\`, `\"`, `"`)
+
+func (t text) String() string {
+	quoted := strconv.Quote(string(t))
+	return bareQuotes.Replace(quoted[1 : len(quoted)-1])
+}
+
+func (t text) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+// Short returns as much of t as suits a name.
+func (t text) Short() string { return text(clip(string(t), 120)).String() }
+
+// Long returns as much of t as suits a message.
+func (t text) Long() string { return text(clip(string(t), 500)).String() }
+
+// Typed returns t for a form's field, or nothing if the field could not show it
+// both harmlessly and so that it is sent back unchanged.
+func (t text) Typed() string {
+	if len(t) > 4096 || strings.ReplaceAll(t.String(), `\\`, `\`) != string(t) {
+		return ""
+	}
+	return string(t)
+}
+
+func clip(s string, maxRunes int) string {
+	if start := fmt.Sprintf("%.*s", maxRunes, s); len(start) < len(s) {
+		return start + "…"
+	}
+	return s
+}
+
+func texts(all []string) []text {
+	converted := make([]text, len(all))
+	for i, s := range all {
+		converted[i] = text(s)
+	}
+	return converted
+}
+
+// percent keeps two digits of a share, however many backends there are.
+func percent(fraction float64) string {
+	decimals := 0
+	for scaled := fraction * 100; scaled > 0 && scaled < 9.95 && decimals < 4; scaled *= 10 {
+		decimals++
+	}
+	return strconv.FormatFloat(fraction*100, 'f', decimals, 64) + "%"
+}
+
+func commas[N int | uint64](n N) string {
+	if n < 1000 {
+		return fmt.Sprint(n)
+	}
+	return fmt.Sprintf("%s,%03d", commas(n/1000), n%1000)
+}
+
+func plural[N int | uint64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return commas(n) + " " + noun
+}
