@@ -1,0 +1,66 @@
+# Samples are a minute apart.
+rule_files: [../alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: one stale client, in another job, fires after ten minutes
+    interval: 1m
+    input_series:
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="a", target="cache", fingerprint="new", key_hash="md5"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="b", target="cache", fingerprint="new", key_hash="md5"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_ring_info{job="batch", instance="c", target="cache", fingerprint="old", key_hash="md5"}
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 9m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
+      - eval_time: 10m
+        alertname: ConsistentHashClientsDisagree
+        exp_alerts:
+          - exp_labels: {severity: warning, target: cache}
+            exp_annotations:
+              summary: Clients of cache route in 2 different ways.
+              description: &description >-
+                Some keys go to more than one backend. Look for a client with a stale
+                list of backends, or with another replicas or keyHash.
+
+  - name: one ring with two key hashes fires
+    interval: 1m
+    input_series:
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="a", target="cache", fingerprint="new", key_hash="md5"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="b", target="cache", fingerprint="new", key_hash="xxhash"}
+        values: 1x30
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: ConsistentHashClientsDisagree
+        exp_alerts:
+          - exp_labels: {severity: warning, target: cache}
+            exp_annotations:
+              summary: Clients of cache route in 2 different ways.
+              description: *description
+
+  - name: clients that agree, and another target with its own ring, are quiet
+    interval: 1m
+    input_series:
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="a", target="cache", fingerprint="new", key_hash="md5"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="b", target="cache", fingerprint="new", key_hash="md5"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="a", target="sessions", fingerprint="other", key_hash="md5"}
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
+      - {eval_time: 30m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
+
+  - name: a client that follows a resize eight minutes late is quiet
+    interval: 1m
+    input_series:
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="a", target="cache", fingerprint="new", key_hash="md5"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="b", target="cache", fingerprint="old", key_hash="md5"}
+        values: 1x7 stale
+      - series: grpc_lb_consistent_hash_ring_info{job="web", instance="b", target="cache", fingerprint="new", key_hash="md5"}
+        values: _x8 1x22
+    alert_rule_test:
+      - {eval_time: 10m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
+      - {eval_time: 12m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
