@@ -32,7 +32,7 @@ func (*link) Connected()          {}
 
 func (l *link) Next() (server string, retryStart bool) {
 	if l.serversAsked++; l.serversAsked == 2 {
-		l.broke(net.ErrClosed)
+		_ = l.broke(net.ErrClosed)
 		close(l.spent)
 	}
 	return l.RemoteAddr().String(), l.serversAsked > 1
@@ -56,9 +56,12 @@ func (l *link) Read(p []byte) (int, error) {
 	return n, l.broke(err)
 }
 
+// Write leaves zk to learn of a failure from Read. It would answer a failed
+// request once for each, and can block for good on the extra answer.
 func (l *link) Write(p []byte) (int, error) {
-	n, err := l.Conn.Write(p)
-	return n, l.broke(err)
+	_, err := l.Conn.Write(p)
+	_ = l.broke(err)
+	return len(p), nil
 }
 
 // checkGreeting refuses another kind of server. zk would take the first four

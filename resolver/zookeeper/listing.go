@@ -62,12 +62,7 @@ func (l *listing) addProviderNodes(names []string) {
 			err = l.add(p)
 		}
 		if err != nil {
-			// Providers' URLs can hold a password or a token, before the host or after the '?'.
-			name, _, _ = strings.Cut(name, "%3F")
-			if at := strings.LastIndex(name, "%40"); at >= 0 {
-				name = name[at:]
-			}
-			l.warnings.add("skipped provider node %s: %v", quote(name), err)
+			l.warnings.add("skipped provider node %s: %v", quote(withoutSecrets(name)), err)
 		}
 	}
 }

@@ -31,10 +31,10 @@ func parseProvider(nodeName string) (provider, error) {
 	if !ok {
 		return provider{}, errors.New("it is not a URL")
 	}
-	authority, path, _ := strings.Cut(location, "/")
+	address, path, _ := strings.Cut(location[strings.LastIndexByte(location, '@')+1:], "/")
 	p := provider{
 		protocol: protocol,
-		address:  authority[strings.LastIndexByte(authority, '@')+1:],
+		address:  address,
 		path:     path,
 		params:   make(map[string]string),
 	}
@@ -47,6 +47,12 @@ func parseProvider(nodeName string) (provider, error) {
 		}
 	}
 	return p, nil
+}
+
+// withoutSecrets cuts from a node's name the parts that can hold a password or a token.
+func withoutSecrets(nodeName string) string {
+	nodeName, _, _ = strings.Cut(nodeName, "%3F")
+	return nodeName[max(strings.LastIndex(nodeName, "%40"), 0):]
 }
 
 func (p provider) speaksGRPC() bool { return p.protocol == "tri" || p.protocol == "grpc" }

@@ -100,7 +100,7 @@ func connect(ctx context.Context, host, address string, settings settings, farew
 		}
 		conn.Close()
 		_ = socket.Close()
-		for range events { //nolint:revive // zk closes the channel when its goroutines have ended
+		for range events { // zk closes the channel when its goroutines have ended
 		}
 	})
 

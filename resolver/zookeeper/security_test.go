@@ -1,0 +1,78 @@
+package zookeeper
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/grpchash/grpchash/internal/zktest"
+)
+
+func TestDigestAuth(t *testing.T) {
+	t.Parallel()
+	server := zktest.Start(t)
+	network := startProxy(t, server.Addr)
+	target := targetAt(network.addr, "")
+	right, wrong := WithDigestAuth("dubbo", "s3cret"), WithDigestAuth("dubbo", "n0t-s3cret")
+	register(t, target, Provider{Address: a}, right)
+	backends := startFleet(t, a, b)
+
+	for _, options := range [][]Option{nil, {wrong}} {
+		callFailure := backends.dial(t, targetAt(server.Addr, ""), `{}`, options...).awaitFailure("not authenticated", providersAt)
+		_, registerErr := Register(t.Context(), target, Provider{Address: b}, options...)
+		if !errors.Is(registerErr, zk.ErrNoAuth) {
+			t.Errorf("Register without the password: %v, want %v", registerErr, zk.ErrNoAuth)
+		}
+		if text := fmt.Sprint(callFailure, registerErr); strings.Contains(text, "s3cret") {
+			t.Errorf("the password is in %q", text)
+		}
+	}
+
+	client := backends.dial(t, target, `{}`, right)
+	client.awaitBackends(a)
+	network.reset()
+	register(t, target, Provider{Address: b}, right)
+	client.awaitBackends(a, b)
+}
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	keyAndCertificate, roots := selfSigned(t)
+	server := zktest.StartTLS(t, keyAndCertificate)
+	target := targetAt(server.TLSAddr, "")
+	trusting := WithTLS(&tls.Config{RootCAs: roots})
+	register(t, target, Provider{Address: a}, trusting)
+
+	backends := startFleet(t, a)
+	backends.dial(t, target, `{}`, trusting).awaitBackends(a)
+	backends.dial(t, target, `{}`, WithTLS(nil)).awaitFailure("failed to verify certificate")
+	backends.dial(t, target, `{}`, WithTLS(&tls.Config{RootCAs: roots, ServerName: "other.example"})).awaitFailure("other.example")
+	backends.dial(t, target, `{}`).awaitFailure("cannot connect to " + server.TLSAddr)
+}
+
+func selfSigned(t *testing.T) (keyAndCertificate []byte, roots *x509.CertPool) {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
+	template.Subject.CommonName = "zookeeper"
+	certificateDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	must(t, err)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	must(t, err)
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificateDER})
+	roots = x509.NewCertPool()
+	roots.AppendCertsFromPEM(certificate)
+	return append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), certificate...), roots
+}

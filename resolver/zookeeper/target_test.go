@@ -1,0 +1,83 @@
+package zookeeper
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/grpchash/grpchash/internal/hostport"
+	"github.com/grpchash/grpchash/internal/testkit"
+)
+
+var goodTargets = map[string]target{
+	"zookeeper://zk/a.B":                       {[]string{"zk:2181"}, "a.B", nil, nil, "/dubbo", "/services"},
+	" ZooKeeper://zk/a.B/?group=&version=\n":   {[]string{"zk:2181"}, "a.B", nil, nil, "/dubbo", "/services"},
+	"zookeeper://x,y:2/a.B?Group=+g&VERSION=1": {[]string{"x:2181", "y:2"}, "a.B", selector{"g"}, selector{"1"}, "/dubbo", "/services"},
+	"zookeeper://zk/a.B?group=g, h&version=*":  {[]string{"zk:2181"}, "a.B", selector{"g", "h"}, selector{"*"}, "/dubbo", "/services"},
+	"zookeeper://zk/a.B$C?root=prod/":          {[]string{"zk:2181"}, "a.B$C", nil, nil, "/prod", "/prod"},
+	"zookeeper://[::1]/a.B?backup=[::2]:2, y,": {[]string{"[::1]:2181", "[::2]:2", "y:2181"}, "a.B", nil, nil, "/dubbo", "/services"},
+}
+
+var badTargets = map[string]string{
+	"zookeeper:///a.B":                     "names no ZooKeeper server",
+	"zookeeper://zk":                       "interface",
+	"zookeeper://zk/dubbo/a.B":             "interface",
+	"zookeeper://zk/..":                    "interface",
+	"zookeeper://zk/a.B&group=g":           "interface",
+	"zookeeper://zk:0/a.B":                 "want 1 to 65535",
+	"zookeeper://zk:x/a.B":                 "invalid port",
+	"zookeeper://zk/a.B?groop=g":           `"groop"`,
+	"zookeeper://zk/a.B?group=g&group=h":   "twice",
+	"zookeeper://zk/a.B?group=g&Group=h":   "twice",
+	"zookeeper://zk/a.B?group=%":           "escape",
+	"zookeeper://zk/a.B#x":                 "'#'",
+	"dns://zk/a.B":                         "scheme",
+	"zookeeper://me:s3cret@zk/a.B":         "WithDigestAuth",
+	"zookeeper://me:1/s3cret@zk/a.B":       "WithDigestAuth",
+	"zookeeper://zk/a.B?password=s3cret":   `"password"`,
+	"zookeeper://zk:x/a.B?password=s3cret": "invalid port",
+
+	"zookeeper://zk/" + strings.Repeat("x", maxTargetLength): "the limit is",
+}
+
+func TestParseTarget(t *testing.T) {
+	for text, want := range goodTargets {
+		if got, err := parseTarget(text); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("parseTarget(%q) = %+v, %v; want %+v", text, got, err, want)
+		}
+	}
+	for text, want := range badTargets {
+		_, err := parseTarget(text)
+		if message := fmt.Sprint(err); !strings.Contains(message, want) || strings.Contains(message, "s3cret") {
+			t.Errorf("parseTarget(%.60q): %v; want %q and no password", text, err, want)
+		}
+	}
+}
+
+func TestImportRegistersTheScheme(t *testing.T) {
+	_, err := testkit.Call(t.Context(), testkit.Dial(t, "zookeeper:///a.B", `{}`))
+	must(t, containsAll(fmt.Sprint(err), "names no ZooKeeper server", targetForm))
+}
+
+func FuzzTarget(f *testing.F) {
+	for text := range goodTargets {
+		f.Add(text)
+	}
+	for text := range badTargets {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		target, err := parseTarget(text)
+		if err != nil {
+			return
+		}
+		for _, server := range target.servers {
+			must(t, hostport.Check(server))
+		}
+		below, ok := strings.CutPrefix(target.providersPath(), strings.TrimSuffix(target.root, "/")+"/")
+		if len(target.servers) == 0 || !ok || strings.Count(below, "/") != 1 {
+			t.Errorf("accepted %+v, with providers at %q", target, target.providersPath())
+		}
+	})
+}
