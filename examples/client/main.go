@@ -23,6 +23,7 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/metrics"
+	"github.com/grpchash/grpchash/balancer/ringz"
 	"github.com/grpchash/grpchash/examples/internal/cache/cachepb"
 	_ "github.com/grpchash/grpchash/resolver/dnspoll" // each resolver registers its scheme
 	_ "github.com/grpchash/grpchash/resolver/file"
@@ -114,5 +115,7 @@ func debugPages() http.Handler {
 
 	mux := http.NewServeMux()
 	mux.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("/ringz/", ringz.Handler())
+	mux.Handle("/{$}", http.RedirectHandler("/ringz/", http.StatusFound))
 	return mux
 }

@@ -121,6 +121,7 @@ func TestPagesAreServedUntilTerminated(t *testing.T) {
 
 	for page, want := range map[string]string{
 		"metrics": `grpc_lb_consistent_hash_picks_total{backend="` + address + `",reason="owner"`,
+		"ringz":   "static:///" + address,
 	} {
 		if got := get(t, client.Await(page+`=(\S+)`)); !strings.Contains(got, want) {
 			t.Errorf("the %s page lacks %q:\n%s", page, want, got)

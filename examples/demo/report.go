@@ -78,11 +78,11 @@ func (r report) String() string {
 
 func (r report) writeTable(out *strings.Builder) {
 	row := func(label string, cell func(i int) string) {
-		line := fmt.Sprintf("  %-18s", label)
+		line := fmt.Appendf(nil, "  %-18s", label)
 		for i := range r.rounds {
-			line += fmt.Sprintf("%-15s", cell(i))
+			line = fmt.Appendf(line, "%-15s", cell(i))
 		}
-		fmt.Fprintln(out, strings.TrimRight(line, " "))
+		fmt.Fprintln(out, strings.TrimRight(string(line), " "))
 	}
 	countRow := func(label string, matches func(cache.Read) bool) {
 		row(label, func(i int) string { return strconv.Itoa(r.rounds[i].count(matches)) })
