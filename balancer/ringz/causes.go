@@ -30,6 +30,12 @@ const (
 	causeNoKey        cause = "noKey"
 )
 
+const (
+	downRemedy      = "Restore what is down, or take it out of the resolver's list."
+	recoveredRemedy = "If this keeps happening, see the backends' last errors."
+	noKeyRemedy     = "Check that callers set the key where the config looks for it."
+)
+
 func even(busiest backend) diagnosis {
 	if busiest.Load < unevenLoad {
 		return diagnosis{causeNone, fmt.Sprintf("Load is even: the busiest backend has %.2f times its fair share.", busiest.Load), ""}
@@ -37,7 +43,7 @@ func even(busiest backend) diagnosis {
 	return diagnosis{
 		causeNone,
 		fmt.Sprintf("Load is as even as this ring and this many calls allow: the busiest backend has %.2f times its fair share.", busiest.Load),
-		"Nothing is wrong. More replicas would make the ring more even.",
+		"Chance explains that much. If it lasts and matters, more replicas would make the ring more even.",
 	}
 }
 
@@ -57,6 +63,9 @@ func nothingUp(c *channel) diagnosis {
 }
 
 func ownersDown(down []backend) diagnosis {
+	if len(down) == 0 {
+		return diagnosis{causeUnavailable, `A backend that is now back lost its calls while it was down, because failover is "none".`, recoveredRemedy}
+	}
 	share := 0.0
 	for _, b := range down {
 		share += b.RingShare
@@ -64,7 +73,7 @@ func ownersDown(down []backend) diagnosis {
 	return diagnosis{
 		causeUnavailable,
 		fmt.Sprintf(`Calls for %s of the ring have nowhere to go, because %s down and failover is "none".`, percent(share), subject(down)),
-		"Restore what is down, or take it out of the resolver's list.",
+		downRemedy,
 	}
 }
 
@@ -143,13 +152,13 @@ func failedOver(c *channel) diagnosis {
 		return diagnosis{
 			causeFailover,
 			fmt.Sprintf("Calls were diverted from a failed backend that is now back: %s of recent calls went past their owner.", share),
-			"Nothing, unless it keeps happening: see the backends' last errors.",
+			recoveredRemedy,
 		}
 	}
 	return diagnosis{
 		causeFailover,
 		fmt.Sprintf("Calls are being diverted from a failed backend: %s down, and %s of recent calls went past their owner.", subject(down), share),
-		"Restore what is down, or take it out of the resolver's list. Its last error is below.",
+		downRemedy,
 	}
 }
 
@@ -161,8 +170,12 @@ func noKey(c *channel, share float64) diagnosis {
 	return diagnosis{
 		causeNoKey,
 		fmt.Sprintf("%s of recent calls have no key, so %s.", percent(share), effect),
-		`Check that callers set the key where the config looks for it. With "onMissingKey": "fail", those that do not get an error.`,
+		noKeyRemedy + ` With "onMissingKey": "fail", those that do not get an error.`,
 	}
+}
+
+func refusedForNoKey(c *channel) diagnosis {
+	return diagnosis{causeNoKey, fmt.Sprintf("Most calls have no key, and %s failed for it.", plural(c.FailedPicks.MissingKey, "call")), noKeyRemedy}
 }
 
 func overload(b backend) string {

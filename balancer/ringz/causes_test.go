@@ -63,7 +63,7 @@ func TestNamesTheCauseOfRealTraffic(t *testing.T) {
 		{"8 keys with hotKeys off", `{}`, 1000, eightKeys, nil, causeUnevenKeys, []string{"The keys are uneven", `"hotKeys": true`}},
 		{"one key at 20% with hotKeys off", `{}`, 1000, everyFifth("celebrity"), nil, causeUnevenKeys, []string{"The keys are uneven", `"hotKeys": true`}},
 		{"some calls with no key", `{}`, 500, everyFifth(""), nil, causeNoKey, []string{"20% of recent calls have no key"}},
-		{"no key, hashed", `{"onMissingKey":"hash"}`, 1000, everyFifth(""), nil, causeNoKey, []string{"have no key", "owner of the empty key"}},
+		{"no key, hashed", `{"onMissingKey":"hash","hotKeys":true}`, 1000, everyFifth(""), nil, causeNoKey, []string{"have no key", "owner of the empty key"}},
 		{"a method's small ring", `{"methods":[{"name":"/grpc.testing.TestService/","replicas":4}]}`, 1500, distinctKeys, nil, causeLopsidedRing, []string{"A method's own ring is lopsided"}},
 		{"a few calls with one key", hotKeysOn, 30, func(int) string { return "k" }, nil, causeTooFewCalls, []string{"30 recent calls over 5 backends"}},
 	} {
@@ -84,11 +84,9 @@ func TestLoadInProportionToWeightIsEven(t *testing.T) {
 }
 
 func TestForgetsTrafficFromBeforeTheRingChanged(t *testing.T) {
-	members := caches(5)
-	var f fleet
-	endpoints := endpointsOf(members)
+	endpoints := endpointsOf(caches(5))
 	conn, r := dial(t, "cache", testkit.ServiceConfig(`{}`), endpoints[:4], dialOnly(testkit.StartServer(t)))
-	f.conn = conn
+	f := fleet{conn: conn}
 	waitForReady(t, 4)
 	f.call(t, 500, func(int) string { return "celebrity" })
 	wantCause(t, causeUnevenKeys)
@@ -109,17 +107,29 @@ func TestNamesABackendThatHasRecovered(t *testing.T) {
 }
 
 func TestCallsLostWithoutFailoverAreNotBlamedOnKeys(t *testing.T) {
-	f := startFleet(t, `{"failover":"none"}`, caches(3))
-	f.kill(t, "cache-2")
-	if f.try(t, 1500, distinctKeys) == 0 {
-		t.Fatal("no call failed")
-	}
-	wantCause(t, causeUnavailable, `cache-2 is down and failover is "none"`)
-	wantText(t, getPage(t, Handler(), ""), "with the owner down")
+	for name, config := range map[string]string{
+		"channel": `{"failover":"none"}`,
+		"method":  `{"methods":[{"name":"/grpc.testing.TestService/","failover":"none"}]}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := startFleet(t, config, caches(3))
+			f.kill(t, "cache-2")
+			if f.try(t, 600, distinctKeys) == 0 {
+				t.Fatal("no call failed")
+			}
+			wantCause(t, causeUnavailable, `cache-2 is down and failover is "none"`)
+			wantText(t, getPage(t, Handler(), ""), "with the owner down")
 
-	f.servers["cache-2"].Restart(t)
-	waitForReady(t, 3)
-	wantCause(t, causeNone)
+			f.servers["cache-2"].Restart(t)
+			waitForReady(t, 3)
+			wantCause(t, causeUnavailable, "now back")
+		})
+	}
+}
+
+func TestNamesCallsRefusedForHavingNoKey(t *testing.T) {
+	startFleet(t, `{"onMissingKey":"fail"}`, caches(2)).try(t, 20, func(int) string { return "" })
+	wantCause(t, causeNoKey, "20 calls failed")
 }
 
 func TestNamesRetries(t *testing.T) {

@@ -33,6 +33,9 @@ func diagnose(c *channel) diagnosis {
 		return ownersDown(down)
 	}
 	if calls.Total < minCalls {
+		if mostlyRefusedForNoKey(c) {
+			return refusedForNoKey(c)
+		}
 		return tooFewCalls(c)
 	}
 
@@ -53,10 +56,21 @@ func diagnose(c *channel) diagnosis {
 		return diverted(c, calls)
 	case len(down) > 0 && calls.Failover > 0:
 		return failedOver(c)
+	case e.lostCalls || len(down) > 0 && c.FailedPicks.OwnerDown > 0:
+		return ownersDown(down)
 	case calls.Total < minCallsEach*uint64(len(c.Backends)):
 		return tooFewCalls(c)
 	}
 	return even(busiest[0])
+}
+
+// mostlyRefusedForNoKey has only lifetime counts to go on.
+func mostlyRefusedForNoKey(c *channel) bool {
+	var sent uint64
+	for _, b := range c.Backends {
+		sent += b.Picks.Total
+	}
+	return c.FailedPicks.MissingKey > sent
 }
 
 func busiestFirst(backends []backend) []backend {
@@ -70,10 +84,12 @@ type evidence struct {
 	*channel
 	// Picks are not counted by method, so a backend is allowed the largest share
 	// that any of the channel's rings gives it.
-	largest map[text]ringShare
+	largest []ringShare
 	// demand estimates the calls that had a key, including those that failed
 	// for want of their owner and so were never counted.
 	demand float64
+	// lostCalls says that such failures have skewed the counts.
+	lostCalls bool
 }
 
 type ringShare struct {
@@ -82,11 +98,11 @@ type ringShare struct {
 }
 
 func newEvidence(c *channel) evidence {
-	e := evidence{channel: c, largest: make(map[text]ringShare), demand: float64(c.RecentPicks.keyed())}
+	e := evidence{channel: c, largest: make([]ringShare, len(c.Backends)), demand: float64(c.RecentPicks.keyed())}
 	for replicas, r := range c.snapshot.Rings {
 		for i, share := range r.Shares() {
-			if id := c.Backends[i].ID; share > e.largest[id].share {
-				e.largest[id] = ringShare{share, replicas}
+			if share > e.largest[i].share {
+				e.largest[i] = ringShare{share, replicas}
 			}
 		}
 	}
@@ -102,6 +118,8 @@ func newEvidence(c *channel) evidence {
 	}
 	if steadyShare > 0 {
 		e.demand = max(e.demand, steadyCalls/steadyShare)
+		keyed := c.RecentPicks.keyed()
+		e.lostCalls = keyed > 0 && e.excessive(steadyCalls/float64(keyed), steadyShare, keyed)
 	}
 	return e
 }
@@ -113,7 +131,7 @@ func (e evidence) excessive(observed, expected float64, draws uint64) bool {
 // explain splits an overloaded backend's extra calls by where they came from,
 // and names the largest part that is out of the ordinary, if one is.
 func (e evidence) explain(b backend) (d diagnosis, ok bool) {
-	all, own, onRing := e.RecentPicks, b.RecentPicks, e.largest[b.ID]
+	all, own, onRing := e.RecentPicks, b.RecentPicks, e.largest[b.index]
 	owned, byRing, byWeight := float64(own.Owner), e.demand*onRing.share, e.demand*b.FairShare
 
 	most := 0.0
@@ -148,17 +166,15 @@ func (e evidence) explainKeys(b backend) diagnosis {
 	if distinct == 0 {
 		return unevenKeys(e.channel, b)
 	}
-	observed, expected := float64(b.RecentPicks.Owner)/e.demand, e.largest[b.ID].share
+	observed, expected := float64(b.RecentPicks.Owner)/e.demand, e.largest[b.index].share
 
 	if i := slices.IndexFunc(e.HotKeys, func(k hotKey) bool { return k.Owner == b.ID }); i >= 0 {
 		key := e.HotKeys[i]
-		explainsExcess := key.Share >= (observed-expected)/2
+		// Only a third, because a small sample can miss much of a key's share.
+		explainsExcess := key.Share >= (observed-expected)/3
 		standsOut := key.Share*(distinct-1) >= hotKeyFactor*(1-key.Share) &&
 			beyondChance(key.Share, 1/distinct, keyed/callsPerSample, e.DistinctKeys)
-		switch {
-		case explainsExcess && key.Key == "":
-			return noKey(e.channel, key.Share)
-		case explainsExcess && standsOut:
+		if explainsExcess && standsOut {
 			return oneHotKey(b, key)
 		}
 	}

@@ -61,11 +61,10 @@ func newPage(rep report, q query) page {
 	asJSON := query{json: true, channel: q.channel, key: q.key, method: q.method}
 	p := page{Time: rep.Time, JSONLink: asJSON.link(), Narrowed: q.channel != 0, Index: rep.Channels}
 	for _, c := range rep.Channels[:min(len(rep.Channels), maxSections)] {
-		colors := newPalette(c.Backends)
 		p.Sections = append(p.Sections, section{
 			channel: c,
-			Table:   newTable(c, colors, q),
-			Picture: newPicture(c, colors),
+			Table:   newTable(c, q),
+			Picture: newPicture(c),
 			Window:  rep.Time.Sub(c.RecentSince).Round(time.Second),
 		})
 	}

@@ -16,38 +16,19 @@ const (
 	paletteSize = 8
 )
 
-// A palette gives the busiest backends a color each, as a class in page.css.
-type palette map[text]string
-
-func newPalette(backends []backend) palette {
-	var ids []text
-	for _, b := range busiestFirst(backends)[:min(len(backends), paletteSize)] {
-		ids = append(ids, b.ID)
-	}
-	// In order of ID, a small fleet keeps its colors from one visit to the next.
-	slices.Sort(ids)
-	p := make(palette)
-	for i, id := range ids {
-		p[id] = fmt.Sprint("c", i)
-	}
-	return p
-}
-
-func (p palette) of(b backend) string {
+// colorOf returns a class in page.css for a backend.
+func colorOf(b backend) string {
 	if b.Down {
 		return "down"
 	}
-	if color, ok := p[b.ID]; ok {
-		return color
-	}
-	return "rest"
+	return fmt.Sprint("c", b.index%paletteSize)
 }
 
 // A picture is a ring drawn as one dashed circle for each color.
 type picture struct {
 	Circles []circle
 	Points  int
-	// Crowded says that most backends have no color of their own.
+	// Crowded says that backends share colors.
 	Crowded bool
 	// KeyAngle is where the key that was looked up falls, in degrees.
 	KeyAngle float64
@@ -56,7 +37,7 @@ type picture struct {
 type circle struct{ Color, Dashes string }
 
 // newPicture draws the ring that the lookup used, or else the main one.
-func newPicture(c *channel, colors palette) picture {
+func newPicture(c *channel) picture {
 	r, p := mainRing(c.snapshot), picture{Crowded: len(c.Backends) > paletteSize}
 	if r == nil {
 		return p
@@ -67,7 +48,7 @@ func newPicture(c *channel, colors palette) picture {
 	p.Points = r.Size()
 
 	colorAt := func(slice int) string {
-		return colors.of(c.Backends[r.OwnerIndex(uint32((float64(slice)+0.5)/ringSlices*hashSpace))])
+		return colorOf(c.Backends[r.OwnerIndex(uint32((float64(slice)+0.5)/ringSlices*hashSpace))])
 	}
 	dashes, drawnTo := make(map[string][]string), make(map[string]int)
 	for start, end := 0, 0; start < ringSlices; start = end {

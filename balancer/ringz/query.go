@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// maxParameterBytes bounds what the page repeats in its links and forms.
+const maxParameterBytes = 4096
+
 // A query is what a request asks for.
 type query struct {
 	json    bool
@@ -25,6 +28,12 @@ func parseQuery(raw string) (query, error) {
 	get := func(name string) string { return strings.TrimSpace(values.Get(name)) }
 	refuse := func(name, allowed string) (query, error) {
 		return query{}, fmt.Errorf(`%s is "%s", and must be %s`, name, text(get(name)).Short(), allowed)
+	}
+
+	for _, name := range []string{"key", "method", "find"} {
+		if len(values.Get(name)) > maxParameterBytes {
+			return refuse(name, fmt.Sprintf("at most %s bytes", commas(maxParameterBytes)))
+		}
 	}
 
 	q := query{find: text(get("find")), page: 1}

@@ -59,6 +59,8 @@ type backend struct {
 	RecentPicks  picks   `json:"recentPicks"`
 	Picks        picks   `json:"picks"`
 	InFlight     int     `json:"inFlight"`
+
+	index int // among the members of a ring
 }
 
 type hotKey struct {
@@ -139,7 +141,7 @@ func newChannel(s consistenthash.Snapshot) *channel {
 		weight += b.Weight
 		c.RecentPicks = c.RecentPicks.plus(b.RecentPicks)
 	}
-	for _, b := range s.Backends {
+	for i, b := range s.Backends {
 		fair, traffic := float64(b.Weight)/float64(weight), fraction(b.RecentPicks.Total(), c.RecentPicks.Total)
 		c.Backends = append(c.Backends, backend{
 			ID:           text(b.ID),
@@ -155,6 +157,7 @@ func newChannel(s consistenthash.Snapshot) *channel {
 			RecentPicks:  picks{}.plus(b.RecentPicks),
 			Picks:        picks{}.plus(b.Picks),
 			InFlight:     b.InFlight,
+			index:        i,
 		})
 	}
 	return c

@@ -26,7 +26,7 @@ type row struct {
 	RingBar, TrafficBar, OwnBar, FairMark float64
 }
 
-func newTable(c *channel, colors palette, q query) table {
+func newTable(c *channel, q query) table {
 	longest := 0.0
 	for _, b := range c.Backends {
 		longest = max(longest, b.RingShare, b.TrafficShare, b.FairShare)
@@ -47,7 +47,7 @@ func newTable(c *channel, colors palette, q query) table {
 	for _, b := range matches[start:end] {
 		t.Rows = append(t.Rows, row{
 			backend:    b,
-			Color:      colors.of(b),
+			Color:      colorOf(b),
 			RingBar:    100 * b.RingShare / longest,
 			TrafficBar: 100 * b.TrafficShare / longest,
 			OwnBar:     100 * fraction(b.RecentPicks.Owner, c.RecentPicks.Total) / longest,

@@ -31,7 +31,7 @@ func (t text) Long() string { return text(clip(string(t), 500)).String() }
 // Typed returns t for a form's field, or nothing if the field could not show it
 // both harmlessly and so that it is sent back unchanged.
 func (t text) Typed() string {
-	if len(t) > 4096 || strings.ReplaceAll(t.String(), `\\`, `\`) != string(t) {
+	if len(t) > maxParameterBytes || strings.ReplaceAll(t.String(), `\\`, `\`) != string(t) {
 		return ""
 	}
 	return string(t)
@@ -52,8 +52,12 @@ func texts(all []string) []text {
 	return converted
 }
 
-// percent keeps two digits of a share, however many backends there are.
+// percent keeps two digits of a share, however many backends there are, and
+// does not round nearly all up to all.
 func percent(fraction float64) string {
+	if fraction > 0.99 && fraction < 1 {
+		return fmt.Sprintf("%.1f%%", min(fraction*100, 99.9))
+	}
 	decimals := 0
 	for scaled := fraction * 100; scaled > 0 && scaled < 9.95 && decimals < 4; scaled *= 10 {
 		decimals++

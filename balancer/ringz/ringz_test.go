@@ -1,0 +1,163 @@
+package ringz
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/net/html"
+
+	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/testkit"
+)
+
+func TestRefusesBadRequests(t *testing.T) {
+	for _, test := range []struct {
+		method, query string
+		status        int
+		says          string
+	}{
+		{"POST", "", 405, "read-only"},
+		{"DELETE", "", 405, "read-only"},
+		{"GET", "?format=xml%1b", 400, `format is "xml\x1b", and must be "html" or "json"`},
+		{"GET", "?channel=first", 400, "a channel's ID"},
+		{"GET", "?page=0", 400, "a number from 1"},
+		{"GET", "?key=100%", 400, "percent-encoded"},
+		{"GET", "?key=" + strings.Repeat("k", 4097), 400, "at most 4,096 bytes"},
+		{"GET", "?channel=999999", 404, "there is no channel 999999"},
+	} {
+		response := request(Handler(), test.method, "/"+test.query)
+		if response.Code != test.status || !strings.Contains(response.Body.String(), test.says) {
+			t.Errorf("%s %s gave %d %q, want %d %q", test.method, test.query, response.Code, response.Body, test.status, test.says)
+		}
+	}
+}
+
+func TestWithNoChannel(t *testing.T) {
+	wantText(t, getPage(t, Handler(), "?key=k"), "No channel is using the policy")
+	if body := get(t, Handler(), "?format=JSON"); !strings.Contains(body, `"channels": []`) {
+		t.Errorf("the JSON is %s, want an empty list of channels", body)
+	}
+}
+
+func TestIsSelfContainedUnderAnyPrefix(t *testing.T) {
+	startFleet(t, `{}`, caches(3)).kill(t, "cache-1")
+	mux := http.NewServeMux()
+	mux.Handle("/admin/debug/ringz", Handler())
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	fetch := func(method, query string) (http.Header, string) {
+		request, _ := http.NewRequestWithContext(t.Context(), method, server.URL+"/admin/debug/ringz"+query, nil)
+		response, err := server.Client().Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		if err != nil || response.StatusCode != http.StatusOK {
+			t.Fatalf("%s %s: %s, %v", method, query, response.Status, err)
+		}
+		return response.Header, string(body)
+	}
+
+	header, _ := fetch(http.MethodHead, "")
+	_, body := fetch(http.MethodGet, fmt.Sprint("?key=k&channel=", getChannel(t, "").ID))
+	page, err := html.Parse(strings.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	style := sha256.Sum256([]byte(elements(page, "style")[0].FirstChild.Data))
+	want := "default-src 'none'; style-src 'sha256-" + base64.StdEncoding.EncodeToString(style[:]) + "';"
+	if got := header.Get("Content-Security-Policy"); !strings.HasPrefix(got, want) {
+		t.Errorf("the policy is %q, want it to start %q", got, want)
+	}
+	if len(elements(page, "script")) > 0 || len(elements(page, "a")) < 3 {
+		t.Errorf("want links and no script:\n%s", body)
+	}
+	for n := range page.Descendants() {
+		if attribute(n, "src")+attribute(n, "action")+attribute(n, "style") != "" {
+			t.Errorf("<%s> has %v", n.Data, n.Attr)
+		}
+		if link := attribute(n, "href"); strings.HasPrefix(link, "?") {
+			fetch(http.MethodGet, link)
+		} else if link != "" {
+			t.Errorf("the link %q is more than a query", link)
+		}
+	}
+}
+
+func TestShowsAChannel(t *testing.T) {
+	f := startFleet(t, `{"replicas":200,"replicsa":1}`, caches(3))
+	f.kill(t, "cache-1")
+	f.call(t, 200, distinctKeys)
+	s := consistenthash.Snapshots()[0]
+	first := s.Backends[0]
+	wantText(t, getPage(t, Handler(), ""),
+		"fleet:///cache", s.Rings[200].Fingerprint(), `"replicas": 200`, "replicsa", "600 points", "1 of 3 backends",
+		"Last error: ", f.servers["cache-1"].Addr,
+		percent(first.Share)+" "+percent(float64(first.RecentPicks.Total())/200),
+		fmt.Sprint(first.RecentPicks.Failover+s.Backends[2].RecentPicks.Failover, " by failover"))
+}
+
+func TestNoticesChannelsThatDisagree(t *testing.T) {
+	endpoints, server := endpointsOf(caches(3)), dialOnly(testkit.StartServer(t))
+	open := func(service, config string, backends int) {
+		dial(t, service, testkit.ServiceConfig(config), endpoints[:backends], server)
+		waitForReady(t, backends)
+	}
+	open("cache", `{}`, 3)
+	open("cache", `{"hotKeys":true}`, 3)
+	open("other", `{}`, 2)
+	if shown := textOf(getPage(t, Handler(), "")); strings.Contains(shown, "Clients disagree") {
+		t.Errorf("channels that agree are said not to:\n%s", shown)
+	}
+	open("cache", `{}`, 2)
+	open("other", `{"keyHash":"xxhash"}`, 2)
+	all := consistenthash.Snapshots()
+	for _, pair := range [][2]int{{0, 3}, {2, 4}} {
+		page := getPage(t, Handler(), fmt.Sprint("?channel=", all[pair[0]].ID))
+		wantText(t, page, fmt.Sprintf("Clients disagree: channel %d has", all[pair[1]].ID))
+	}
+}
+
+func TestJSONNamesAreStable(t *testing.T) {
+	startFleet(t, `{"hotKeys":true}`, caches(2)).call(t, 400, func(int) string { return "k" })
+	var top json.RawMessage = []byte(get(t, Handler(), "?format=json&key=k"))
+	for path, want := range map[string]string{
+		"": "channels time",
+		"channels": "backends config diagnosis disagreesWith distinctKeys failedPicks fingerprint hotKeys id lookup " +
+			"recentPicks recentSince refusal resolverError rings state target warnings",
+		"channels backends":       "addresses down fairShare id inFlight lastError load picks recentPicks ringShare state trafficShare weight",
+		"channels backends picks": "failover noKey overflow owner retry total",
+		"channels diagnosis":      "cause remedy summary",
+		"channels failedPicks":    "allDown badKey missingKey noBackends ownerDown",
+		"channels hotKeys":        "key owner share truncated",
+		"channels lookup":         "backend hash key keyHash method outcome owner replicas successors summary",
+		"channels rings":          "fingerprint points replicas",
+	} {
+		object := firstObject(t, top)
+		for name := range strings.FieldsSeq(path) {
+			object = firstObject(t, object[name])
+		}
+		if got := strings.Join(slices.Sorted(maps.Keys(object)), " "); got != want {
+			t.Errorf("%q has %s, want %s", path, got, want)
+		}
+	}
+}
+
+// firstObject decodes an object, or the first of a list of them.
+func firstObject(t *testing.T, raw json.RawMessage) (object map[string]json.RawMessage) {
+	t.Helper()
+	if err := json.NewDecoder(strings.NewReader(strings.TrimPrefix(string(raw), "["))).Decode(&object); err != nil {
+		t.Fatalf("%v in %s", err, raw)
+	}
+	return object
+}
