@@ -1,0 +1,209 @@
+package consistenthash
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/resolverinfo"
+	"github.com/grpchash/grpchash/internal/vectors"
+)
+
+func mustParse(t *testing.T, text string) *parsedConfig {
+	t.Helper()
+	parsed, err := parseConfig([]byte(text))
+	if err != nil {
+		t.Fatalf("%s: %v", text, err)
+	}
+	return parsed
+}
+
+func newClientError(serviceConfig string) error {
+	conn, err := grpc.NewClient("passthrough:///127.0.0.1:1",
+		grpc.WithDefaultServiceConfig(serviceConfig), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err == nil {
+		conn.Close()
+	}
+	return err
+}
+
+var spellings = map[string]Config{
+	`{}`:                {},
+	`{"replicas":null}`: {},
+	`{"hash.nodes":"320","hash.arguments":"0, 2"}`: {Replicas: 320, Arguments: []int{0, 2}},
+	`{"Replicas":320,"arguments":[ 0, 2 ]}`:        {Replicas: 320, Arguments: []int{0, 2}},
+	`{"arguments":1}`:                              {Arguments: []int{1}},
+	`{"arguments":[]}`:                             {Arguments: []int{}},
+	`{"header":" X-User "}`:                        {Header: "x-user"},
+	`{"argument_headers":["a","B-bin"],"indices_header":"I","key_hash":"XXHash"}`: {
+		ArgumentHeaders: []string{"a", "b-bin"}, IndicesHeader: "i", KeyHash: "xxhash",
+	},
+	`{"on_missing_key":"fail","connect_grace":"1.5s","retry_elsewhere":true,"hot_keys":true}`: {
+		OnMissingKey: "fail", ConnectGrace: 1500 * time.Millisecond, RetryElsewhere: true, HotKeys: true,
+	},
+	`{"connectGrace":"0s"}`:                           {ConnectGrace: -1},
+	`{"boundedLoad":true}`:                            {BoundedLoad: &BoundedLoad{}},
+	`{"bounded_load":{"factor":2,"min_in_flight":3}}`: {BoundedLoad: &BoundedLoad{Factor: 2, MinInFlight: 3}},
+	`{"methods":[{"name":"/a.B/","fields":["user.id"],"failover":"none","indicesHeader":"","retryElsewhere":false,"boundedLoad":false}]}`: {
+		Methods: []MethodConfig{{
+			Name: "/a.B/", Fields: []string{"user.id"}, Failover: "none",
+			IndicesHeader: new(""), RetryElsewhere: new(false), BoundedLoad: &BoundedLoad{Off: true},
+		}},
+	},
+}
+
+func TestSpellings(t *testing.T) {
+	for text, want := range spellings {
+		if got := mustParse(t, text); !reflect.DeepEqual(got.config, want) || got.warnings != nil {
+			t.Errorf("%s\n got %+v, %q\nwant %+v", text, got.config, got.warnings, want)
+		}
+		if err := newClientError(want.ServiceConfigJSON()); err != nil {
+			t.Errorf("%+v: %v", want, err)
+		}
+	}
+}
+
+var badConfigs = map[string]string{
+	`[]`:                                                        "the config is []; want a JSON object",
+	`{"replicas":3}`:                                            "replicas is 3; want a whole number from 4 to 65536",
+	`{"hash.nodes":65537}`:                                      "hash.nodes is 65537",
+	`{"replicas":1.5}`:                                          "replicas is 1.5",
+	`{"replicas":8,"hash.nodes":8}`:                             `"hash.nodes" and "replicas" are the same field`,
+	`{"header":"x y"}`:                                          `header is "x y"; want a header name`,
+	`{"header":""}`:                                             `header is ""`,
+	`{"header":"a","fields":["b"]}`:                             "set only one",
+	`{"argumentHeaders":[]}`:                                    "want a list of 1 to 64 strings",
+	`{"argumentHeaders":["a",7]}`:                               "for entry 1, want a header name",
+	`{"fields":["user..id"]}`:                                   "want a protobuf field path",
+	`{"arguments":["x"]}`:                                       `arguments is ["x"]; want argument indices`,
+	`{"arguments":[[0]]}`:                                       "want argument indices",
+	`{"arguments":[null]}`:                                      "want argument indices",
+	`{"keyHash":"sha1"}`:                                        `keyHash is "sha1"; want "md5" or "xxhash"`,
+	`{"onMissingKey":true}`:                                     `want "spread" or "hash" or "fail"`,
+	`{"failover":"all"}`:                                        `want "next" or "none"`,
+	`{"connectGrace":500}`:                                      `connectGrace is 500; want a duration`,
+	`{"connectGrace":"-1s"}`:                                    "zero or more",
+	`{"retryElsewhere":"yes"}`:                                  "want true or false",
+	`{"boundedLoad":1.25}`:                                      "boundedLoad is 1.25; want a JSON object",
+	`{"boundedLoad":{"factor":0.9}}`:                            "boundedLoad.factor is 0.9; want a number from 1",
+	`{"boundedLoad":{"minInFlight":0}}`:                         "boundedLoad.minInFlight is 0",
+	`{"methods":{}}`:                                            "want a list",
+	`{"methods":[{}]}`:                                          "methods[0].name is missing",
+	`{"methods":[{"name":"a.B/C"}]}`:                            `methods[0].name is "a.B/C"; want "/pkg.Service/Method"`,
+	`{"methods":[{"name":"/a.B/*"}]}`:                           `"/pkg.Service/"`,
+	`{"methods":[{"name":"/a/","replicas":0}]}`:                 "methods[0].replicas is 0",
+	`{"methods":[{"name":"/a/","hotKeys":true}]}`:               "set it at the top level",
+	`{"methods":[{"name":"/a/"},{"name":"/a/"}]}`:               "an earlier entry has too",
+	`{"arguments":"` + strings.Repeat("0,", 65) + `"}`:          "at most 64",
+	`{"methods":[{}` + strings.Repeat(",{}", maxMethods) + `]}`: "at most 1000",
+}
+
+func TestBadValueFailsNewClient(t *testing.T) {
+	for text, want := range badConfigs {
+		err := newClientError(`{"loadBalancingConfig":[{"consistent_hash":` + text + `}]}`)
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.80s gives %v, want an error with %q", text, err, want)
+		}
+	}
+	err := newClientError(Config{BoundedLoad: &BoundedLoad{Factor: math.NaN()}}.ServiceConfigJSON())
+	if want := `boundedLoad.factor is "NaN"`; err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("error = %v, want %q", err, want)
+	}
+}
+
+func TestIgnoredSettingsGiveWarnings(t *testing.T) {
+	parsed := mustParse(t, `{"replica":8,"failover":"none","boundedLoad":{"factr":2},"methods":[{"name":"/a/","x":1,"fields":["a"],"arguments":[1]}]}`)
+	got := append(parsed.warnings, unusableIndices(effectiveConfig(parsed.config, resolverinfo.Info{}))...)
+	want := []string{
+		`unknown config field "boundedLoad.factr" is ignored`,
+		`failover is "none", so retryElsewhere and boundedLoad have no effect`,
+		`unknown config field "methods[0].x" is ignored`,
+		`unknown config field "replica" is ignored`,
+		"argument index 1 for /a/ selects nothing",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("warnings = %q\nwant %q", got, want)
+	}
+}
+
+func TestOddSettingsAreReadAsDubboReadsThem(t *testing.T) {
+	for _, v := range vectors.Load(t).InvalidConfig {
+		name, value, _ := strings.Cut(v.Query, "=")
+		if v.Query == "hash.nodes=" || strings.HasPrefix(value, " ") {
+			continue // We refuse an empty number, and forgive a leading space.
+		}
+		parsed, err := parseConfig(fmt.Appendf(nil, "{%q:%q}", name, value))
+		got := "throws"
+		if err == nil {
+			got = fmt.Sprint("ok argumentIndex=", effectiveConfig(parsed.config, resolverinfo.Info{}).Arguments)
+		}
+		if !strings.HasPrefix(v.TwoProviders, got) {
+			t.Errorf("%s: got %q, but Dubbo %s", v.Query, got, v.TwoProviders)
+		}
+	}
+}
+
+func TestMostSpecificSettingWins(t *testing.T) {
+	parsed := mustParse(t, `{"arguments":[1],"retryElsewhere":true,"boundedLoad":{},"methods":[
+		{"name":"/a.S/","replicas":42,"header":"h","keyHash":"xxhash"},
+		{"name":"/a.S/Get","retryElsewhere":false,"boundedLoad":false},
+		{"name":"/a.S/Put","fields":["x","y"]}]}`)
+	effective := effectiveConfig(parsed.config, resolverinfo.Info{
+		Defaults: resolverinfo.Settings{Replicas: 320, Arguments: []int{5}},
+		Methods:  map[string]resolverinfo.Settings{"/a.S/Put": {Replicas: 8, Arguments: []int{1, 0}}, "/b.T/Get": {Replicas: 8}},
+	})
+	rs, err := newRules(effective, []ring.Member{{ID: "a", Weight: 1}}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for method, want := range map[string]string{
+		"/other/Method": "320 x-hash-arg [] [1] false true &{1.25 8 false}",
+		"no slash":      "320 x-hash-arg [] [1] false true &{1.25 8 false}",
+		"/a.S/List":     "40 h [] [1] true true &{1.25 8 false}",
+		"/a.S/Get":      "40 h [] [1] true false <nil>",
+		"/a.S/Put":      "40  [x y] [1 0] true true &{1.25 8 false}",
+		"/b.T/Get":      "8 x-hash-arg [] [1] false true &{1.25 8 false}",
+	} {
+		r := rs.forMethod(method)
+		if got := fmt.Sprintln(r.ring.Replicas(), r.header, r.fields, r.arguments, r.xxhash, r.retryElsewhere, r.bound); got != want+"\n" {
+			t.Errorf("%s: got %s want %s", method, got, want)
+		}
+	}
+	if rs.forMethod("/a.S/Get").ring != rs.forMethod("/a.S/Put").ring || len(rs.rings) != 3 {
+		t.Errorf("methods with equal replicas do not share a ring: %v", rs.rings)
+	}
+}
+
+// FuzzConfig checks that whatever is accepted survives being written and read.
+func FuzzConfig(f *testing.F) {
+	for text := range spellings {
+		f.Add(text)
+	}
+	for text := range badConfigs {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var config Config
+		if json.Unmarshal([]byte(text), &config) != nil {
+			return
+		}
+		for _, want := range []Config{config, effectiveConfig(config, resolverinfo.Info{})} {
+			written, err := json.Marshal(want)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got := mustParse(t, string(written)).config; !reflect.DeepEqual(got, want) {
+				t.Fatalf("%s\n got %+v\nwant %+v", written, got, want)
+			}
+		}
+	})
+}

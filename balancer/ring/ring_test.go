@@ -1,0 +1,174 @@
+package ring_test
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/grpchash/grpchash/balancer/ring"
+)
+
+func mustNew(t testing.TB, replicas int, members ...ring.Member) *ring.Ring {
+	t.Helper()
+	r, err := ring.New(members, replicas)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func named(n int) []ring.Member {
+	members := make([]ring.Member, n)
+	for i := range members {
+		members[i].ID = fmt.Sprintf("cache-%d", i)
+	}
+	return members
+}
+
+// To check by hand: printf 'a#0' | md5sum, and read it as four little-endian words.
+func TestSmallRingByHand(t *testing.T) {
+	r := mustNew(t, 4, ring.Member{ID: "a"}, ring.Member{ID: "b"})
+	var got []string
+	for hash, member := range r.Points() {
+		got = append(got, fmt.Sprintf("%08x %s", hash, r.Members()[member].ID))
+	}
+	want := []string{"0523591e b", "299de8aa b", "70ce4370 a", "842a4131 b", "85a13ad8 a", "beb0cbf4 a", "ca983567 a", "d9003ae0 b"}
+	if !slices.Equal(got, want) {
+		t.Fatalf("points = %q, want %q", got, want)
+	}
+	for hash, want := range map[uint32]string{0x00000000: "b", 0x299de8aa: "b", 0x299de8ab: "a", 0xd9003ae0: "b", 0xd9003ae1: "b"} {
+		if got := r.Members()[r.OwnerIndex(hash)].ID; got != want {
+			t.Errorf("owner of %08x = %s, want %s", hash, got, want)
+		}
+	}
+}
+
+func TestNewRefusesBadInput(t *testing.T) {
+	for _, tc := range []struct {
+		members  []ring.Member
+		replicas int
+		want     string
+	}{
+		{nil, 160, "no members"},
+		{named(1), 3, "replicas is 3; want 4 to 65536"},
+		{named(1), 65_537, "replicas is 65537"},
+		{[]ring.Member{{ID: ""}}, 160, "empty ID"},
+		{[]ring.Member{{ID: "a"}, {ID: "b"}, {ID: "a", Weight: 2}}, 160, `two members have the ID "a"`},
+		{[]ring.Member{{ID: "a", Weight: -1}}, 160, "weight -1"},
+		{[]ring.Member{{ID: "a", Weight: 1001}}, 160, "weight 1001"},
+		{named(20_001), 4, "20001 members; the limit is 20000"},
+		{named(20_000), 804, "16080000 points; the limit is 16000000"},
+	} {
+		if _, err := ring.New(tc.members, tc.replicas); err == nil || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("error = %v, want one with %q", err, tc.want)
+		}
+	}
+}
+
+func TestWalkReachesEveryMemberOfTheLargestFleet(t *testing.T) {
+	walked := slices.Sorted(mustNew(t, 4, named(ring.MaxMembers)...).Walk(math.MaxUint32))
+	if len(walked) != ring.MaxMembers || len(slices.Compact(walked)) != ring.MaxMembers {
+		t.Errorf("the walk has %d steps, want each of %d members once", len(walked), ring.MaxMembers)
+	}
+}
+
+func TestSharesMatchSampledKeys(t *testing.T) {
+	members := named(5)
+	members[0].Weight = 3
+	r := mustNew(t, 160, members...)
+	const keys = 100_000
+	sampled := make([]float64, len(members))
+	for i := range keys {
+		sampled[r.OwnerIndex(ring.MD5(fmt.Sprint(i)))] += 1.0 / keys
+	}
+	var sum float64
+	for i, share := range r.Shares() {
+		sum += share
+		if math.Abs(share-sampled[i]) > 0.006 {
+			t.Errorf("member %d has share %.4f but %.4f of the keys", i, share, sampled[i])
+		}
+	}
+	if sum != 1 {
+		t.Errorf("shares add up to %v", sum)
+	}
+}
+
+func TestFingerprintIsEqualExactlyWhenRingsRouteAlike(t *testing.T) {
+	a, b := ring.Member{ID: "a"}, ring.Member{ID: "b"}
+	a2, b2 := ring.Member{ID: "a", Weight: 2}, ring.Member{ID: "b", Weight: 2}
+	alike := [][]*ring.Ring{
+		{mustNew(t, 160, a, b), mustNew(t, 163, b, a), mustNew(t, 80, a2, b2)},
+		{mustNew(t, 160, a), mustNew(t, 4, a2)},
+		{mustNew(t, 160, b)},
+		{mustNew(t, 320, a, b)},
+		{mustNew(t, 160, a2, b)},
+		{mustNew(t, 160, a, ring.Member{ID: "c"})},
+	}
+	for i, group := range alike {
+		for j, other := range alike {
+			for _, r := range group {
+				if equal := r.Fingerprint() == other[0].Fingerprint(); equal != (i == j) {
+					t.Errorf("groups %d and %d: equal fingerprints = %v", i, j, equal)
+				}
+			}
+		}
+	}
+}
+
+// Clients of different releases compare fingerprints and must hash keys alike.
+func TestPromisedValues(t *testing.T) {
+	if got, want := mustNew(t, 160, named(3)...).Fingerprint(), "98f50ca9ce860349"; got != want {
+		t.Errorf("fingerprint = %s, want %s", got, want)
+	}
+	// MD5("abc") starts 90 01 50 98 (RFC 1321), and XXH64("abc") is 44bc2cf5ad770999.
+	for _, parts := range [][]string{{"abc"}, {"a", "", "bc"}} {
+		if md5, xx := ring.MD5(parts...), ring.XXHash(parts...); md5 != 0x98500190 || xx != 0xad770999 {
+			t.Errorf("%q hashes to %08x and %08x", parts, md5, xx)
+		}
+	}
+}
+
+func TestMembersAndSharesAreCopies(t *testing.T) {
+	members := named(2)
+	r := mustNew(t, 160, members...)
+	members[0].ID, r.Members()[1].ID, r.Shares()[0] = "changed", "changed", 2
+	if got := r.Members(); got[0].ID != "cache-0" || got[1].ID != "cache-1" || r.Shares()[0] > 1 {
+		t.Errorf("the ring changed: %v, %v", got, r.Shares())
+	}
+}
+
+func TestLookupsDoNotAllocate(t *testing.T) {
+	r, key := mustNew(t, 160, named(10)...), strings.Repeat("long", 100)
+	if allocations := testing.AllocsPerRun(100, func() {
+		r.Owner(key)
+		for member := range r.Walk(ring.MD5(key, key) + ring.XXHash(key, key)) {
+			_ = member
+		}
+	}); allocations != 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
+
+func TestWorksWhenOnlyFIPSAlgorithmsAreAllowed(t *testing.T) {
+	cmd := exec.Command(os.Args[0], "-test.v", "-test.run=^(TestPromisedValues|TestLookupsDoNotAllocate)$")
+	cmd.Env = append(os.Environ(), "GODEBUG=fips140=only")
+	if out, err := cmd.CombinedOutput(); err != nil || strings.Count(string(out), "--- PASS") != 2 {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+func BenchmarkOwnerIndex(b *testing.B) {
+	for _, n := range []int{10, 100, 1000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			r, hash := mustNew(b, 160, named(n)...), uint32(0)
+			for b.Loop() {
+				hash = hash*1664525 + 1013904223
+				r.OwnerIndex(hash)
+			}
+		})
+	}
+}
