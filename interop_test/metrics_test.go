@@ -1,0 +1,183 @@
+package interop
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"google.golang.org/grpc"
+
+	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/balancer/metrics"
+	"github.com/grpchash/grpchash/internal/fakechannel"
+	"github.com/grpchash/grpchash/internal/testkit"
+	_ "github.com/grpchash/grpchash/resolver/static"
+)
+
+// A scraper reads one target's series, and fails the test if a counter falls.
+type scraper struct {
+	t        *testing.T
+	target   string
+	registry *prometheus.Registry
+	last     samples
+}
+
+// samples maps text such as `picks_total backend=a reason=owner` to its value.
+type samples map[string]float64
+
+func newScraper(t *testing.T, target string) *scraper {
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(metrics.NewCollector())
+	return &scraper{t: t, target: target, registry: registry}
+}
+
+func (s *scraper) scrape() samples {
+	s.t.Helper()
+	families, err := s.registry.Gather()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	found := samples{}
+	for _, family := range families {
+		for _, metric := range family.GetMetric() {
+			name, ours := strings.TrimPrefix(family.GetName(), "grpc_lb_consistent_hash_"), false
+			for _, label := range metric.GetLabel() {
+				if label.GetName() == "target" {
+					ours = label.GetValue() == s.target
+				} else {
+					name += " " + label.GetName() + "=" + label.GetValue()
+				}
+			}
+			if !ours {
+				continue
+			}
+			found[name] = metric.GetCounter().GetValue() + metric.GetGauge().GetValue()
+			if metric.GetCounter() != nil && found[name] < s.last[name] {
+				s.t.Errorf("%s fell from %v to %v", name, s.last[name], found[name])
+			}
+		}
+	}
+	s.last = found
+	return found
+}
+
+// sum adds up the series whose text has every one of words.
+func (s samples) sum(words ...string) (total float64, series int) {
+	for name, value := range s {
+		if !slices.ContainsFunc(words, func(word string) bool { return !slices.Contains(strings.Fields(name), word) }) {
+			total += value
+			series++
+		}
+	}
+	return total, series
+}
+
+func (s *scraper) want(value float64, words ...string) {
+	s.t.Helper()
+	if got, series := s.scrape().sum(words...); got != value || series == 0 {
+		s.t.Errorf("%q = %v over %d series, want %v", words, got, series, value)
+	}
+}
+
+func TestMetricsDescribeAChannel(t *testing.T) {
+	servers := testkit.StartServers(t, 3)
+	c := dial(t, `{"boundedLoad":{},"indicesHeader":"i"}`, append(namedEndpoints(servers[:2]...), namedAt("not \xff UTF-8", servers[2].Addr)))
+	s := newScraper(t, c.Target())
+	toFirst := 0.0
+	for _, server := range c.routes() {
+		if server == servers[0].Addr {
+			toFirst++
+		}
+	}
+	c.mustCall(t.Context())
+	servers[0].Kill()
+	c.awaitReady(2).routes()
+
+	s.want(toFirst, "picks_total", "backend=cache-0", "reason=owner")
+	s.want(toFirst, "picks_total", "reason=failover")
+	s.want(1, "picks_total", "reason=no_key")
+	s.want(201, "picks_total")
+	s.want(0, "failed_picks_total")
+	s.want(2, "backends", "state=ready")
+	s.want(1, "backends", "state=transient_failure")
+	s.want(0, "backend_ready", "backend=cache-0")
+	s.want(0, "in_flight_calls")
+	s.want(1, "ring_share_ratio")
+	s.want(480, "ring_points")
+	s.want(1, "ring_rebuilds_total")
+	s.want(c.snapshot().RebuildTime.Seconds(), "ring_rebuild_seconds_total")
+	s.want(1, "ring_info", "fingerprint="+c.snapshot().Rings[160].Fingerprint(), "key_hash=md5", "replicas=160")
+	if text := fmt.Sprint(s.last); strings.Contains(text, "user-") {
+		t.Errorf("a key is in a label: %s", text)
+	}
+	if problems, err := testutil.GatherAndLint(s.registry); len(problems) > 0 || err != nil {
+		t.Errorf("lint: %v, %v", problems, err)
+	}
+
+	_ = c.update(weighted(endpointAt(servers[1].Addr), 1001))
+	s.want(1, "refused_updates_total")
+	_ = c.update()
+	_, _ = c.call("key")
+	s.want(1, "failed_picks_total", "cause=no_backends")
+}
+
+func TestChannelsWithOneTargetShareSeries(t *testing.T) {
+	target := "static:///" + strings.Join(testkit.Addrs(testkit.StartServers(t, 2)), ",")
+	s := newScraper(t, target)
+	useNewChannel := func(config string) *grpc.ClientConn {
+		conn := testkit.Dial(t, target, testkit.ServiceConfig(config))
+		if _, err := testkit.Routes(t.Context(), conn, sampleKeys); err != nil {
+			t.Fatal(err)
+		}
+		return conn
+	}
+	first, second := useNewChannel(`{}`), useNewChannel(`{"replicas":8}`)
+	s.want(200, "picks_total")
+	s.want(2, "backends")
+	s.want(2, "ring_info")
+
+	first.Close()
+	s.want(200, "picks_total")
+	second.Close()
+	third := useNewChannel(`{}`)
+	s.want(300, "picks_total")
+	s.want(3, "ring_rebuilds_total")
+	third.Close()
+	if left := s.scrape(); len(left) > 0 {
+		t.Errorf("closed channels left %v", left)
+	}
+}
+
+func TestOnlyPresentBackendsHaveSeries(t *testing.T) {
+	channel := fakechannel.New(t, consistenthash.Name, `{"replicas":8}`)
+	defer channel.Close()
+	s, addresses := newScraper(t, channel.Target()), fakechannel.Addresses(1000)
+	serve := func(addresses []string, keys []string) {
+		if err := channel.Update(fakechannel.List(addresses...)); err != nil {
+			t.Fatal(err)
+		}
+		for _, key := range keys {
+			if _, err := channel.Route(consistenthash.WithKey(t.Context(), key)); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	for i := range len(addresses) - 4 {
+		if serve(addresses[i:i+5], sampleKeys[:10]); i%3 == 0 {
+			s.scrape()
+		}
+	}
+	last := addresses[995:]
+	before, series := s.scrape().sum("picks_total", "reason=owner")
+	if _, ready := s.last.sum("backend_ready"); series != 5 || ready != 5 || channel.Connected() != 5 {
+		t.Errorf("%d and %d series and %d connections, want 5", series, ready, channel.Connected())
+	}
+
+	// Leaving and coming back between two scrapes restarts a backend's own count.
+	serve(addresses[:1], nil)
+	serve(last, sampleKeys)
+	s.want(before+100, "picks_total")
+}
