@@ -1,0 +1,47 @@
+package main
+
+import (
+	"iter"
+
+	"github.com/grpchash/grpchash/balancer/ring"
+)
+
+const hashSpace = 1 << 32
+
+// A pair is two indices of ring members.
+type pair struct{ first, second uint16 }
+
+func newPair(first, second int) pair { return pair{uint16(first), uint16(second)} }
+
+// arcs cuts the circle at the points of both rings. For each piece it yields
+// the owners in a and in b, and the fraction of all hashes in it. Fractions
+// are multiples of 2^-32, so their sums are exact.
+func arcs(a, b *ring.Ring) iter.Seq2[pair, float64] {
+	return func(yield func(pair, float64) bool) {
+		cutsOfB := make([]uint32, 0, b.Size())
+		for hash := range b.Points() {
+			cutsOfB = append(cutsOfB, hash)
+		}
+		previous := int64(-1)
+		// No point lies inside a piece, so its last hash speaks for all of it.
+		cut := func(hash uint32) bool {
+			length := int64(hash) - previous
+			previous = int64(hash)
+			return length == 0 || yield(newPair(a.OwnerIndex(hash), b.OwnerIndex(hash)), float64(length)/hashSpace)
+		}
+		cutUpTo := func(hash uint32) bool {
+			for ; len(cutsOfB) > 0 && cutsOfB[0] < hash; cutsOfB = cutsOfB[1:] {
+				if !cut(cutsOfB[0]) {
+					return false
+				}
+			}
+			return cut(hash)
+		}
+		for hash := range a.Points() {
+			if !cutUpTo(hash) {
+				return
+			}
+		}
+		cutUpTo(hashSpace - 1)
+	}
+}

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/membership"
+)
+
+// A suggestion describes a ring that was built and measured. If it does not
+// reach Balance, it is the largest that the limits allow.
+type suggestion struct {
+	Balance      float64 `json:"balance"`
+	Reached      bool    `json:"reached"`
+	Replicas     int     `json:"replicas"`
+	PeakOverMean float64 `json:"peakOverMean"`
+	// Moved is the fraction of keys that changing to Replicas would move.
+	Moved float64 `json:"moved"`
+}
+
+// suggestReplicas raises replicas until peak over mean is at most balance. It
+// does not look for the least number that works: that would be a lucky one,
+// and the luck would end with the next change of backends.
+func suggestReplicas(f fleet, balance float64) (*suggestion, error) {
+	const (
+		leastGrowth = 1.25    // keeps the number of rings built small
+		cheapPoints = 100_000 // a smaller ring takes milliseconds to build
+		roundTo     = 20      // a multiple of pointsPerDigest
+	)
+	most := min(ring.MaxReplicas, ring.MaxPoints/f.totalWeight()) / pointsPerDigest * pointsPerDigest
+	r, peak := f.ring, f.peakOverMean(f.ring.Shares())
+	for peak > balance && r.Replicas() < most {
+		// The excess over the mean falls with the square root of replicas.
+		excess := (peak - 1) / (balance - 1)
+		growth := max(excess*excess, leastGrowth)
+		// With few backends that estimate is rough, and smaller steps overshoot less.
+		if r.Size() < cheapPoints {
+			growth = min(growth, 2)
+		}
+		guess := float64(r.Replicas()) * growth
+		replicas := int(min(math.Ceil(guess/roundTo)*roundTo, float64(most)))
+		var err error
+		if r, err = ring.New(membership.Members(f.backends), replicas); err != nil {
+			return nil, err
+		}
+		peak = f.peakOverMean(r.Shares())
+	}
+	s := &suggestion{Balance: balance, Reached: peak <= balance, Replicas: r.Replicas(), PeakOverMean: peak}
+	for owners, share := range arcs(f.ring, r) {
+		if owners.first != owners.second {
+			s.Moved += share
+		}
+	}
+	return s, nil
+}
+
+func (s suggestion) describe(currentReplicas int) string {
+	switch {
+	case !s.Reached:
+		return fmt.Sprintf("out of reach: %d replicas, the limit for these backends, give %s", s.Replicas, ratio(s.PeakOverMean))
+	case s.Replicas == currentReplicas:
+		return fmt.Sprintf("%d replicas are enough already", s.Replicas)
+	}
+	return fmt.Sprintf("%d replicas give %s; the change moves %s of keys", s.Replicas, ratio(s.PeakOverMean), percent(s.Moved))
+}
