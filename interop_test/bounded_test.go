@@ -52,7 +52,7 @@ func (c *client) awaitInFlight(want int) {
 		for _, b := range s.Backends {
 			sum += b.InFlight
 		}
-		return s.InFlight == want && sum == want
+		return s.ID != 0 && s.InFlight == want && sum == want
 	})
 }
 

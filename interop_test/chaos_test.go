@@ -122,8 +122,10 @@ func (c *chaos) finish() {
 	c.listed, c.config = namedEndpoints(c.servers...), `{"boundedLoad":{},"connectGrace":"1m"}`
 	c.push()
 	c.awaitReady(len(c.servers))
+	// An open stream keeps the channel from idling into a fresh one.
+	c.openStream(c.t.Context(), nil)
 	c.stopCallers()
-	c.awaitInFlight(0)
+	c.awaitInFlight(1)
 	if got, want := c.routes(), dial(c.t, `{}`, c.listed).routes(); !maps.Equal(got, want) {
 		c.t.Errorf("routes = %v\nwant %v", got, want)
 	}

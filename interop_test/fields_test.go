@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
@@ -81,5 +82,24 @@ func TestStreamThatWaitsForItsRequest(t *testing.T) {
 	}
 	if err := <-received; err != nil {
 		t.Errorf("a RecvMsg that came before SendMsg gave %v", err)
+	}
+}
+
+func TestRetriedStreamKeepsItsKeyWhenTheRequestIsReused(t *testing.T) {
+	servers := inRingOrder(t, "key", testkit.StartServers(t, 3))
+	c := dialRetrying(t, `{"fields":["payload.body"],"retryElsewhere":true}`, 2, endpointsOf(servers...))
+	reused := make(chan struct{})
+	servers[0].OnCall(func(context.Context) error { <-reused; return status.Error(codes.Unavailable, "overloaded") })
+
+	var route consistenthash.Route
+	request := &testpb.StreamingOutputCallRequest{Payload: &testpb.Payload{Body: []byte("key")}}
+	stream, err := testpb.NewTestServiceClient(c).StreamingOutputCall(t.Context(), request, consistenthash.ReportRoute(&route))
+	request.Payload.Body = []byte("another")
+	close(reused)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := c.firstResponse(stream.Recv()); got != servers[1].Addr || route.Key != "key" {
+		t.Errorf("the retry reached %s by %+v", got, route)
 	}
 }

@@ -2,12 +2,14 @@ package interop
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/prometheus/common/expfmt"
 	"google.golang.org/grpc"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
@@ -180,4 +182,17 @@ func TestOnlyPresentBackendsHaveSeries(t *testing.T) {
 	serve(addresses[:1], nil)
 	serve(last, sampleKeys)
 	s.want(before+100, "picks_total")
+}
+
+func TestLongTargetsGiveShortDistinctLabels(t *testing.T) {
+	list := strings.Repeat(testkit.StartServer(t).Addr+",", 50)
+	for _, target := range []string{"static:///" + list, "static:///" + list + ","} {
+		if _, err := testkit.Call(t.Context(), testkit.Dial(t, target, testkit.ServiceConfig(`{}`))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	text, err := testutil.CollectAndFormat(metrics.NewCollector(), expfmt.TypeTextPlain, "grpc_lb_consistent_hash_ring_points")
+	if labels := regexp.MustCompile(`target="static:///.{90}\.\.\.[0-9a-f]{16}"`).FindAll(text, -1); len(labels) != 2 {
+		t.Errorf("got %s, %v", text, err)
+	}
 }

@@ -181,3 +181,26 @@ func TestCallOptionsSayThatTheyNeedDialOptions(t *testing.T) {
 	_, err = testpb.NewTestServiceClient(c).FullDuplexCall(t.Context(), consistenthash.OnMove(func(consistenthash.Route) {}))
 	wantError(t, err, codes.Internal, "OnMove needs consistenthash.DialOptions()")
 }
+
+func TestDivertedStreamIsToldWhenItsServerLeaves(t *testing.T) {
+	servers := inRingOrder(t, "key", testkit.StartServers(t, 2))
+	c := dialRetrying(t, `{"retryElsewhere":true}`, 2, endpointsOf(servers...))
+	var log moveLog
+	refuse(servers, 1)
+	c.openStream(testkit.WithArgs(t.Context(), "key"), nil, log.option(t))
+	c.mustUpdate(endpointsOf(servers[0])...)
+	log.wantExactly(t, map[string]string{"key": servers[0].Addr}, func() {})
+}
+
+func TestStreamsAreNotToldOfAListThatBlinks(t *testing.T) {
+	list := endpointsOf(testkit.StartServers(t, 3)...)
+	c := dial(t, `{"connectGrace":"1m"}`, list, consistenthash.DialOptions()...)
+	var log moveLog
+	for _, key := range sampleKeys {
+		c.openStream(testkit.WithArgs(t.Context(), key), nil, log.option(t))
+	}
+	wantError(t, c.update(), codes.Unknown, "no backends")
+	c.mustUpdate(list...)
+	c.awaitReady(3).routes()
+	log.wantExactly(t, nil, func() { c.Close() })
+}

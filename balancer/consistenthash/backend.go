@@ -1,6 +1,7 @@
 package consistenthash
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -41,18 +42,19 @@ type backend struct {
 	child  balancer.Balancer
 
 	// Picks use these, without a lock.
-	readyPicker atomic.Pointer[balancer.Picker] // the child's, when last ready
-	failure     atomic.Pointer[string]          // the latest, kept after recovery
-	inFlight    atomic.Int64
-	release     func(balancer.DoneInfo) // made once, so that a pick allocates nothing
+	serving  atomic.Bool            // listed and ready
+	failure  atomic.Pointer[string] // the latest, kept after recovery
+	inFlight atomic.Int64
+	release  func(balancer.DoneInfo) // made once, so that a pick allocates nothing
 
 	// Only gRPC's calls to the parent use this.
 	addresses []resolver.Address
 
 	// parent.mu guards these.
-	slot  int // in parent.table, or unplaced
-	mode  mode
-	grace *time.Timer // running while mode is modeAwaited
+	slot    int // in parent.table, or unplaced
+	mode    mode
+	subConn *balancer.SubConn // as of when it was last ready
+	grace   *time.Timer       // running while mode is modeAwaited
 }
 
 const unplaced = -1
@@ -66,7 +68,7 @@ func newBackend(parent *hashBalancer) *backend {
 
 // connect leaves the child alone unless the addresses differ.
 func (be *backend) connect(addresses []resolver.Address) {
-	// Address.Equal would panic on the maps that etcd's resolver puts in Metadata.
+	// Address.Equal would panic if a resolver put a map in Metadata.
 	if slices.EqualFunc(addresses, be.addresses, func(a, b resolver.Address) bool {
 		return a.Addr == b.Addr && a.ServerName == b.ServerName && a.Attributes.Equal(b.Attributes)
 	}) {
@@ -85,13 +87,15 @@ func (be *backend) UpdateState(state balancer.State) {
 	if be.slot == unplaced {
 		return
 	}
+	// A pick_first that is ready or has failed gives every pick the same answer.
+	anyCall := balancer.PickInfo{Ctx: context.Background()}
 	switch state.ConnectivityState {
 	case connectivity.Ready:
-		be.readyPicker.Store(new(state.Picker))
+		result, _ := state.Picker.Pick(anyCall)
+		be.subConn = new(result.SubConn)
 		be.changeModeLocked(modeReady)
 	case connectivity.TransientFailure:
-		// A failed pick_first tells its cause only through its picker.
-		if _, err := state.Picker.Pick(balancer.PickInfo{}); err != nil {
+		if _, err := state.Picker.Pick(anyCall); err != nil {
 			be.failure.Store(new(err.Error()))
 		}
 		if be.mode != modeFailed {
@@ -119,6 +123,7 @@ func (be *backend) placeLocked(slot int) {
 
 func (be *backend) retireLocked() {
 	be.slot = unplaced
+	be.serving.Store(false)
 	be.stopGraceLocked()
 }
 
@@ -131,7 +136,8 @@ func (be *backend) changeModeLocked(m mode) {
 	b.tally.add(be.mode, weight, -1)
 	b.tally.add(m, weight, 1)
 	be.mode = m
-	b.table.modes[be.slot].Store(uint32(m))
+	be.serving.Store(m == modeReady)
+	b.table.mirrorLocked(be)
 	b.publishLocked()
 }
 

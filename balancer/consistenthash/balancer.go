@@ -144,7 +144,7 @@ func (b *hashBalancer) installLocked(next *table, departed []*backend) {
 	}
 	for i, s := range next.slots {
 		s.backend.placeLocked(i)
-		next.modes[i].Store(uint32(s.backend.mode))
+		next.mirrorLocked(s.backend)
 		b.tally.add(s.backend.mode, s.Weight, 1)
 	}
 }

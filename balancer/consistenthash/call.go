@@ -20,20 +20,26 @@ type call struct {
 	onMove   []func(Route) // from OnMove
 	repicked chan struct{} // wakes watchForMove; nil without it
 
-	last     atomic.Pointer[attempt]
+	// A stream's retry is picked after SendMsg, when the caller may have reused
+	// the request, so a stream keeps the key that its fields first gave.
+	keepsFieldKey bool
+	fieldKey      atomic.Pointer[[]string]
+
+	last atomic.Pointer[attempt]
+	// lastSent leaves out a pick that gRPC threw away because its connection had
+	// just closed. A pick's Done sets it, and runs before the next pick.
+	lastSent atomic.Pointer[attempt]
 	reported atomic.Pointer[attempt]
 }
 
 // An attempt is one pick that chose a backend.
 type attempt struct {
-	route    Route
-	balancer *hashBalancer
-	backend  *backend
-	home     *backend // where the key belonged at the time; set only for OnMove
-	earlier  *attempt // the attempts that this one had to avoid
-
-	// Both are set by the pick's Done, which runs before the next pick.
-	sent, ended atomic.Bool
+	route        Route
+	balancer     *hashBalancer
+	backend      *backend
+	server, home string   // the address sets of backend, and of where the key belonged
+	earlier      *attempt // the attempts that this one had to avoid
+	ended        atomic.Bool
 }
 
 // newCall takes our own options out of opts.
@@ -64,16 +70,6 @@ func (c *call) attach(ctx context.Context) context.Context {
 
 func (c *call) observed() bool { return c.routes != nil || c.repicked != nil }
 
-// tried returns the attempts that reached their backend. A pick that gRPC threw
-// away, because its connection had just closed, is not one.
-func (c *call) tried() *attempt {
-	last := c.last.Load()
-	if last == nil || last.sent.Load() {
-		return last
-	}
-	return last.earlier
-}
-
 func (a *attempt) includes(be *backend) bool {
 	for ; a != nil; a = a.earlier {
 		if a.backend == be {
@@ -84,15 +80,11 @@ func (a *attempt) includes(be *backend) bool {
 }
 
 // addAttempt records a pick. It returns the pick's Done, which also calls done.
-func (c *call) addAttempt(p *picker, r *rule, ch choice, key string, tried *attempt, done func(balancer.DoneInfo)) func(balancer.DoneInfo) {
-	a := &attempt{route: p.route(key, ch), balancer: p.balancer, backend: p.slots[ch.chosen].backend}
+func (c *call) addAttempt(p *picker, ch choice, key string, tried *attempt, done func(balancer.DoneInfo)) func(balancer.DoneInfo) {
+	s := &p.slots[ch.chosen]
+	a := &attempt{route: p.route(key, ch), balancer: p.balancer, backend: s.backend, server: s.addressSet, home: p.slots[ch.home].addressSet}
 	if !ch.lapped {
 		a.earlier = tried
-	}
-	if c.repicked != nil && ch.owner != noSlot {
-		if home := p.home(r, key); home.chosen != noSlot {
-			a.home = p.slots[home.chosen].backend
-		}
 	}
 	c.last.Store(a)
 	select {
@@ -102,7 +94,9 @@ func (c *call) addAttempt(p *picker, r *rule, ch choice, key string, tried *atte
 	return func(info balancer.DoneInfo) {
 		// info.Err can be nil for a failed attempt, but another pick for the
 		// same call is proof enough of failure.
-		a.sent.Store(info.BytesSent)
+		if info.BytesSent {
+			c.lastSent.Store(a)
+		}
 		a.ended.Store(true)
 		if done != nil {
 			done(info)
@@ -121,9 +115,21 @@ func (p *picker) route(key string, c choice) Route {
 // report writes to the caller's variables only when there is a new attempt, so
 // that a settled stream's route can be read at any time.
 func (c *call) report() {
-	if last := c.last.Load(); c.routes != nil && c.reported.Swap(last) != last {
-		for _, route := range c.routes {
-			*route = last.route
-		}
+	if c.routes == nil {
+		return
+	}
+	a := c.last.Load()
+	if a != nil && a.ended.Load() {
+		a = c.lastSent.Load()
+	}
+	if c.reported.Swap(a) == a {
+		return
+	}
+	var route Route
+	if a != nil {
+		route = a.route
+	}
+	for _, target := range c.routes {
+		*target = route
 	}
 }

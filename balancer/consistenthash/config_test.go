@@ -133,6 +133,9 @@ func TestIgnoredSettingsGiveWarnings(t *testing.T) {
 	if !slices.Equal(got, want) {
 		t.Errorf("warnings = %q\nwant %q", got, want)
 	}
+	if got := unusableIndices(effectiveConfig(Config{Arguments: []int{}}, resolverinfo.Info{})); len(got) != 1 {
+		t.Errorf("empty arguments give the warnings %q", got)
+	}
 }
 
 func TestOddSettingsAreReadAsDubboReadsThem(t *testing.T) {
@@ -170,7 +173,7 @@ func TestMostSpecificSettingWins(t *testing.T) {
 		"no slash":      "320 x-hash-arg [] [1] false true &{1.25 8 false}",
 		"/a.S/List":     "40 h [] [1] true true &{1.25 8 false}",
 		"/a.S/Get":      "40 h [] [1] true false <nil>",
-		"/a.S/Put":      "40  [x y] [1 0] true true &{1.25 8 false}",
+		"/a.S/Put":      "40  [x y] [0 1] true true &{1.25 8 false}",
 		"/b.T/Get":      "8 x-hash-arg [] [1] false true &{1.25 8 false}",
 	} {
 		r := rs.forMethod(method)

@@ -22,13 +22,15 @@ func newPickCounter() pickCounter {
 	return pickCounter{stripes: new([1 << stripeBits]stripe), since: time.Now()}
 }
 
-func (c *pickCounter) add(reason Reason) {
+// add staggers the stripes by slot, or a goroutine's lines would all compete for
+// an eighth of the cache.
+func (c *pickCounter) add(reason Reason, slot int) {
 	// A stack address tells goroutines apart at no cost and keeps each on one
 	// line. It is only hashed, so any value is correct.
 	var onStack byte
 	const stackAlignmentBits, fibonacci = 11, 0x9E3779B97F4A7C15
 	goroutine := uint64(uintptr(unsafe.Pointer(&onStack))) >> stackAlignmentBits
-	c.stripes[goroutine*fibonacci>>(64-stripeBits)][reason].Add(1)
+	c.stripes[(goroutine*fibonacci>>(64-stripeBits)+uint64(slot))%(1<<stripeBits)][reason].Add(1)
 }
 
 func (c *pickCounter) load() (p Picks) {
@@ -43,7 +45,7 @@ func (c *pickCounter) load() (p Picks) {
 	return p
 }
 
-// Picks counts the attempts sent to a backend, by [Reason].
+// Picks counts the times that a backend was chosen, by [Reason].
 type Picks struct {
 	Owner, Failover, Retry, Overflow, NoKey uint64
 }

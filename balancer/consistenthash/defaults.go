@@ -90,7 +90,8 @@ func (m MethodConfig) withDefaults(asked resolverinfo.Settings) MethodConfig {
 	if m.sourceList() == nil {
 		m.Header = cmp.Or(m.Header, defaultHeader)
 	}
-	if m.Arguments == nil {
+	// A provider numbers its method's arguments, which are not fields of one.
+	if m.Arguments == nil && m.Fields == nil {
 		m.Arguments = asked.Arguments
 	}
 	if m.Arguments == nil {
@@ -120,6 +121,9 @@ func (m MethodConfig) sourceList() []string {
 
 // unusableIndices warns of indices that can never add anything to a key.
 func unusableIndices(effective Config) (warnings []string) {
+	if len(effective.Arguments) == 0 && effective.IndicesHeader == "" {
+		warnings = append(warnings, "arguments is empty, so only calls with WithKey have a key")
+	}
 	for _, m := range append([]MethodConfig{routingConfig(effective)}, effective.Methods...) {
 		list := m.sourceList()
 		if i := slices.IndexFunc(m.Arguments, func(i int) bool { return i < 0 || list != nil && i >= len(list) }); i >= 0 {

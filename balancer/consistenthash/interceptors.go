@@ -13,7 +13,8 @@ import (
 //
 // With them, a server-streaming call that has no [WithKey] or [WithArguments]
 // opens when its request is sent, which generated code does at once. An error in
-// opening it then comes from SendMsg and RecvMsg instead of from NewStream.
+// opening it then comes from SendMsg and RecvMsg instead of from NewStream,
+// and until then RecvMsg and Header wait for the request or for the context.
 func DialOptions() []grpc.DialOption {
 	return []grpc.DialOption{
 		grpc.WithChainUnaryInterceptor(interceptUnary),
@@ -30,7 +31,7 @@ func interceptUnary(ctx context.Context, method string, request, reply any, cc *
 
 func interceptStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, newStream grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	c, opts := newCall(method, opts)
-	c.clientStreams = desc.ClientStreams
+	c.clientStreams, c.keepsFieldKey = desc.ClientStreams, true
 	s := &stream{ctx: ctx, call: c, opened: make(chan struct{})}
 	s.create = func(more ...grpc.CallOption) (grpc.ClientStream, error) {
 		return newStream(c.attach(ctx), desc, cc, method, append(more, opts...)...)

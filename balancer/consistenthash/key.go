@@ -26,43 +26,50 @@ func (r *rule) appendKeyParts(parts []string, info balancer.PickInfo, h *hints) 
 		}
 	}
 
-	list := h.args
 	switch {
 	case h.hasArgs:
+		return appendChosen(parts, h.args, indices), nil
+	case r.header != "":
+		return appendChosen(parts, metadata.ValueFromOutgoingContext(info.Ctx, r.header), indices), nil
 	case r.fields != nil:
-		list = r.fields
-	case r.argumentHeaders != nil:
-		list = r.argumentHeaders
+		var paths [usualKeyParts]string
+		return appendFields(parts, h.callTo(info.FullMethodName), appendChosen(paths[:0], r.fields, indices))
 	default:
-		list = metadata.ValueFromOutgoingContext(info.Ctx, r.header)
+		var names [usualKeyParts]string
+		for _, name := range appendChosen(names[:0], r.argumentHeaders, indices) {
+			parts = appendChosen(parts, metadata.ValueFromOutgoingContext(info.Ctx, name), []int{0})
+		}
+		return parts, nil
 	}
-	for _, i := range indices {
-		if i < 0 || i >= len(list) {
-			continue
-		}
-		part := list[i]
-		if !h.hasArgs && r.header == "" {
-			var err error
-			if part, err = r.namedArgument(part, info, h); err != nil {
-				return nil, err
-			}
-		}
-		if part != "" {
-			parts = append(parts, part)
-		}
-	}
-	return parts, nil
 }
 
-// namedArgument returns the value of one entry of fields or argumentHeaders.
-func (r *rule) namedArgument(name string, info balancer.PickInfo, h *hints) (string, error) {
-	if r.fields != nil {
-		return requestField(h.callTo(info.FullMethodName), name)
+func appendChosen(chosen, list []string, indices []int) []string {
+	for _, i := range indices {
+		if i >= 0 && i < len(list) && list[i] != "" {
+			chosen = append(chosen, list[i])
+		}
 	}
-	if values := metadata.ValueFromOutgoingContext(info.Ctx, name); len(values) > 0 {
-		return values[0], nil
+	return chosen
+}
+
+func appendFields(parts []string, c *call, paths []string) ([]string, error) {
+	keeps := c != nil && c.keepsFieldKey
+	if keeps && c.fieldKey.Load() != nil {
+		return append(parts, *c.fieldKey.Load()...), nil
 	}
-	return "", nil
+	for _, path := range paths {
+		text, err := requestField(c, path)
+		if err != nil {
+			return nil, err
+		}
+		if text != "" {
+			parts = append(parts, text)
+		}
+	}
+	if keeps {
+		c.fieldKey.Store(new(append([]string(nil), parts...)))
+	}
+	return parts, nil
 }
 
 func (r *rule) indicesFor(info balancer.PickInfo, buffer []int) ([]int, error) {

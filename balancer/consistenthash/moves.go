@@ -25,7 +25,8 @@ func (c *call) watchForMove(ended <-chan struct{}) {
 }
 
 // movedBy compares servers, not identities, so that a name that moves to a new
-// address counts. A stream that a retry or load diverted has not moved for that.
+// address counts. A stream that a retry or load diverted stays while its
+// server does and its key's home is unchanged.
 func (a *attempt) movedBy(p *picker, method string) (Route, bool) {
 	if p.table == nil || a.ended.Load() {
 		return Route{}, false
@@ -34,8 +35,8 @@ func (a *attempt) movedBy(p *picker, method string) (Route, bool) {
 	if home.chosen == noSlot {
 		return Route{}, false
 	}
-	server := p.slots[home.chosen].backend
-	return p.route(a.route.Key, home), server != a.backend && server != a.home
+	server := p.slots[home.chosen].addressSet
+	return p.route(a.route.Key, home), server != a.server && (server != a.home || !a.backend.serving.Load())
 }
 
 // home returns where new calls with this key go, apart from retries and load.

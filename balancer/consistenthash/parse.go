@@ -12,8 +12,8 @@ import (
 
 	"google.golang.org/grpc/serviceconfig"
 
-	"github.com/grpchash/grpchash/balancer/ring"
 	"github.com/grpchash/grpchash/internal/dubbo"
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 const maxMethods = 1000
@@ -63,7 +63,7 @@ func parseConfig(text json.RawMessage) (*parsedConfig, error) {
 // readRouting reads the fields that the top level and a method entry share.
 func readRouting(o object) MethodConfig {
 	m := MethodConfig{
-		Replicas:        read(o, "replicas", intBetween(ring.MinReplicas, ring.MaxReplicas)),
+		Replicas:        read(o, "replicas", intBetween(limit.MinReplicas, limit.MaxReplicas)),
 		Header:          read(o, "header", parseHeader),
 		ArgumentHeaders: read(o, "argumentHeaders", listOf(parseHeader)),
 		Fields:          read(o, "fields", listOf(parseFieldPath)),

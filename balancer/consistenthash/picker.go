@@ -28,6 +28,7 @@ type picker struct {
 type choice struct {
 	owner  int // a slot, or noSlot for a call that is spread
 	chosen int // a slot, or noSlot if the call cannot go now
+	home   int // the first ready slot on the way to chosen
 	reason Reason
 	// lapped says that every ready backend had been tried, so retries start over.
 	lapped bool
@@ -76,30 +77,26 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 	}
 
 	s := &p.slots[c.chosen]
-	// pick_first's result is a bare SubConn: it has no Done to preserve.
-	result, err := (*s.backend.readyPicker.Load()).Pick(info)
-	if err != nil {
-		return result, err
-	}
+	result := balancer.PickResult{SubConn: *p.subConns[c.chosen].Load()}
 	if keyless {
 		c.reason = ReasonNoKey
 	} else if p.hotKeys != nil {
 		p.hotKeys.Record(hash, keyParts, p.slots[c.owner].ID)
 	}
-	s.picks.add(c.reason)
+	s.picks.add(c.reason, c.chosen)
 	if p.countsLoad {
 		s.backend.addInFlight(1)
 		result.Done = s.backend.release
 	}
 	if record != nil && (r.retryElsewhere || record.observed()) {
-		result.Done = record.addAttempt(p, r, c, strings.Join(keyParts, ""), tried, result.Done)
+		result.Done = record.addAttempt(p, c, strings.Join(keyParts, ""), tried, result.Done)
 	}
 	return result, nil
 }
 
 func (p *picker) triedBy(record *call) *attempt {
 	if record != nil {
-		return record.tried()
+		return record.lastSent.Load()
 	}
 	// The config may come from a resolver, so this must not fail calls.
 	if b := p.balancer; !b.lacksDialOptions.Load() && !b.lacksDialOptions.Swap(true) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 // A rule is the effective config of some methods, in the form that picks read.
@@ -85,9 +86,9 @@ func buildRings(configs []MethodConfig, members []ring.Member, previous map[int]
 			replicas += int64(m.Replicas)
 		}
 	}
-	if points := weight * replicas; points > ring.MaxPoints {
+	if points := weight * replicas; points > limit.MaxPoints {
 		return nil, fmt.Errorf("%d backends of total weight %d, with %d replicas over all rings, need %d ring points; the limit is %d",
-			len(members), weight, replicas, points, ring.MaxPoints)
+			len(members), weight, replicas, points, limit.MaxPoints)
 	}
 	for replicas := range rings {
 		var err error

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/connectivity"
 
 	"github.com/grpchash/grpchash/balancer/ring"
@@ -12,13 +13,16 @@ import (
 )
 
 // A table is what picks route by, from one resolver update to the next. Only
-// its modes change. Its slices are indexed like the rings' members.
+// its modes and subConns change. Its slices are indexed like the rings' members.
 type table struct {
 	*rules
 	slots []slot
 	// modes mirrors each backend's mode, packed so that a walk past many failed
 	// backends stays in cache.
 	modes []atomic.Uint32
+	// subConns mirrors each backend's subConn, which saves a pick three pointers
+	// to chase in a large fleet.
+	subConns []atomic.Pointer[balancer.SubConn]
 	// weightThrough[i] is the sum of the weights of slots 0 to i.
 	weightThrough []int
 }
@@ -37,6 +41,7 @@ func newTable(rs *rules, listed []membership.Backend, previous *table) *table {
 		rules:         rs,
 		slots:         make([]slot, len(listed)),
 		modes:         make([]atomic.Uint32, len(listed)),
+		subConns:      make([]atomic.Pointer[balancer.SubConn], len(listed)),
 		weightThrough: make([]int, len(listed)),
 	}
 	var old []slot
@@ -66,6 +71,13 @@ func (t *table) currentRings() map[int]*ring.Ring {
 		return nil
 	}
 	return t.rings
+}
+
+// mirrorLocked shows picks the state of be. The subConn goes first, so that a
+// pick that sees modeReady finds one.
+func (t *table) mirrorLocked(be *backend) {
+	t.subConns[be.slot].Store(be.subConn)
+	t.modes[be.slot].Store(uint32(be.mode))
 }
 
 func (t *table) mode(i int) mode { return mode(t.modes[i].Load()) }

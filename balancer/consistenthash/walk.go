@@ -9,7 +9,7 @@ import (
 func (p *picker) follow(r *rule, hash uint32, tried *attempt) choice {
 	owner := r.ring.OwnerIndex(hash)
 	if p.mode(owner) == modeReady && tried == nil && (r.bound == nil || !p.full(owner, r.bound)) {
-		return choice{owner: owner, chosen: owner, reason: ReasonOwner}
+		return choice{owner: owner, chosen: owner, home: owner, reason: ReasonOwner}
 	}
 	if r.ownerOnly || p.tally.ready == 0 {
 		return choice{owner: owner, chosen: noSlot}
@@ -28,16 +28,17 @@ func (p *picker) follow(r *rule, hash uint32, tried *attempt) choice {
 //
 // A patient walk stops, with no choice, at a backend within its grace.
 func (p *picker) walk(r *rule, hash uint32, tried *attempt, patient bool) choice {
-	firstFull, firstTried := noSlot, noSlot
+	firstReady, firstFull := noSlot, noSlot
 	var reason Reason
 	for i := range r.ring.Walk(hash) {
+		m := p.mode(i)
+		if m == modeReady && firstReady == noSlot {
+			firstReady = i
+		}
 		var passed Reason
-		switch m := p.mode(i); {
+		switch {
 		case tried != nil && tried.includes(p.slots[i].backend):
 			passed = ReasonRetry
-			if m == modeReady && firstTried == noSlot {
-				firstTried = i
-			}
 		case m == modeAwaited && patient && firstFull == noSlot:
 			return choice{chosen: noSlot}
 		case m != modeReady:
@@ -48,14 +49,14 @@ func (p *picker) walk(r *rule, hash uint32, tried *attempt, patient bool) choice
 				firstFull = i
 			}
 		default:
-			return choice{chosen: i, reason: reason}
+			return choice{chosen: i, home: firstReady, reason: reason}
 		}
 		reason = cmp.Or(reason, passed)
 	}
 	if firstFull != noSlot {
-		return choice{chosen: firstFull, reason: reason}
+		return choice{chosen: firstFull, home: firstReady, reason: reason}
 	}
-	return choice{chosen: firstTried, reason: reason, lapped: true}
+	return choice{chosen: firstReady, home: firstReady, reason: reason, lapped: true}
 }
 
 // full applies the bound of Mirrokni, Thorup and Zadimoghaddam, "Consistent
@@ -81,7 +82,7 @@ func (p *picker) spread(r *rule, tried *attempt) choice {
 	for range draws {
 		i := p.randomSlot()
 		if p.mode(i) == modeReady && !tried.includes(p.slots[i].backend) && (r.bound == nil || !p.full(i, r.bound)) {
-			return choice{owner: noSlot, chosen: i}
+			return choice{owner: noSlot, chosen: i, home: i}
 		}
 	}
 	c := p.walk(r, rand.Uint32(), tried, false)

@@ -24,7 +24,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	picksDesc          = describe("picks_total", "Attempts sent to a backend, by why it was chosen.", "backend", "reason")
+	picksDesc          = describe("picks_total", "Picks that chose a backend, by why they chose it.", "backend", "reason")
 	failedPicksDesc    = describe("failed_picks_total", "Picks that gave an error, by cause.", "cause")
 	backendsDesc       = describe("backends", "Backends by connection state.", "state")
 	readyDesc          = describe("backend_ready", "1 if the backend is ready, else 0.", "backend")
@@ -34,7 +34,7 @@ var (
 	infoDesc           = describe("ring_info", "Always 1. Clients route alike when fingerprint and key_hash agree.", "fingerprint", "key_hash", "replicas")
 	rebuildsDesc       = describe("ring_rebuilds_total", "Updates that changed the ring.")
 	rebuildSecondsDesc = describe("ring_rebuild_seconds_total", "Time spent rebuilding the ring.")
-	refusedDesc        = describe("refused_updates_total", "Resolver updates refused for passing a limit.")
+	refusedDesc        = describe("refused_updates_total", "Resolver updates refused, as for passing a limit.")
 	resolverErrorDesc  = describe("resolver_failing", "1 if the resolver has failed since its last list, else 0.")
 )
 
@@ -77,7 +77,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 // addChannel relies on channels coming oldest first: where two with one target
 // differ in a gauge that cannot be added up, the newer is shown.
 func (s *scrape) addChannel(channel consistenthash.Snapshot) {
-	target, from := channel.Target, source{channel: channel.ID}
+	target, from := targetLabel(channel.Target), source{channel: channel.ID}
 	for cause, count := range map[string]uint64{
 		"missing_key": channel.FailedPicks.MissingKey,
 		"bad_key":     channel.FailedPicks.BadKey,
@@ -105,7 +105,7 @@ func (s *scrape) addChannel(channel consistenthash.Snapshot) {
 }
 
 func (s *scrape) addBackends(channel consistenthash.Snapshot) {
-	target, bounded := channel.Target, boundsLoad(channel.Config)
+	target, bounded := targetLabel(channel.Target), boundsLoad(channel.Config)
 	states := map[string]float64{"ready": 0, "connecting": 0, "transient_failure": 0}
 	for _, b := range channel.Backends {
 		from := source{channel: channel.ID, joined: b.Joined}

@@ -1,10 +1,12 @@
 package metrics
 
 import (
+	"fmt"
 	"strconv"
 	"time"
 	"unicode/utf8"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/prometheus/client_golang/prometheus"
 )
 
@@ -25,6 +27,16 @@ func newSeries(desc *prometheus.Desc, labels ...string) series {
 		s.labels[i] = label
 	}
 	return s
+}
+
+// targetLabel shortens a long target. A static list would otherwise stand whole
+// in each of its backends' series, and a scrape would grow with its square.
+func targetLabel(target string) string {
+	const limit, kept = 256, 100
+	if len(target) <= limit {
+		return target
+	}
+	return fmt.Sprintf("%.*s...%016x", kept, target, xxhash.Sum64String(target))
 }
 
 func (s series) metric(kind prometheus.ValueType, value float64) prometheus.Metric {

@@ -12,6 +12,8 @@ import (
 	"iter"
 	"slices"
 	"sync"
+
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 // A Member is one place that keys can go.
@@ -76,7 +78,7 @@ func (r *Ring) pointFor(hash uint32) int {
 // the member that would own it without that one, and so on.
 func (r *Ring) Walk(hash uint32) iter.Seq[int] {
 	return func(yield func(int) bool) {
-		var seen [(MaxMembers + 63) / 64]uint64
+		var seen [(limit.MaxMembers + 63) / 64]uint64
 		owners, unseen := r.owners, len(r.members)
 		for i := r.pointFor(hash); unseen > 0; i++ {
 			if i == len(owners) {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/net/html"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
-	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 func serving(snapshots ...consistenthash.Snapshot) handler {
@@ -29,7 +29,7 @@ func linkNamed(t *testing.T, page *html.Node, name string) string {
 }
 
 func TestSizeIsBounded(t *testing.T) {
-	m := newModel(t, caches(ring.MaxMembers), 4)
+	m := newModel(t, caches(limit.MaxMembers), 4)
 	m.sendKeys(rand.New(rand.NewPCG(1, 1)), 100_000, 1)
 	long := strings.Repeat("10.0.0.1:50051,", 20_000)
 	m.Target, m.ResolverError = "static:///"+long, long

@@ -22,6 +22,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 // The exit statuses.
@@ -69,8 +70,8 @@ func (o *options) check() error {
 }
 
 func checkReplicas(flag string, replicas *int) error {
-	if replicas != nil && (*replicas < ring.MinReplicas || *replicas > ring.MaxReplicas) {
-		return fmt.Errorf("%s is %d; want %d to %d", flag, *replicas, ring.MinReplicas, ring.MaxReplicas)
+	if replicas != nil && (*replicas < limit.MinReplicas || *replicas > limit.MaxReplicas) {
+		return fmt.Errorf("%s is %d; want %d to %d", flag, *replicas, limit.MinReplicas, limit.MaxReplicas)
 	}
 	return nil
 }

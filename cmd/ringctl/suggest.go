@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/limit"
 	"github.com/grpchash/grpchash/internal/membership"
 )
 
@@ -28,7 +29,7 @@ func suggestReplicas(f fleet, balance float64) (*suggestion, error) {
 		cheapPoints = 100_000 // a smaller ring takes milliseconds to build
 		roundTo     = 20      // a multiple of pointsPerDigest
 	)
-	most := min(ring.MaxReplicas, ring.MaxPoints/f.totalWeight()) / pointsPerDigest * pointsPerDigest
+	most := min(limit.MaxReplicas, limit.MaxPoints/f.totalWeight()) / pointsPerDigest * pointsPerDigest
 	r, peak := f.ring, f.peakOverMean(f.ring.Shares())
 	for peak > balance && r.Replicas() < most {
 		// The excess over the mean falls with the square root of replicas.

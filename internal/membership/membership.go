@@ -4,7 +4,9 @@ package membership
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -13,6 +15,7 @@ import (
 	"google.golang.org/grpc/resolver/ringhash"
 
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 // maxWarnings keeps a list that is wrong throughout from flooding the log.
@@ -32,14 +35,14 @@ type Backend struct {
 // identity, addresses and descending weight is kept, so that the result does
 // not depend on the order of the list.
 func FromEndpoints(endpoints []resolver.Endpoint) (backends []Backend, warnings []string, err error) {
-	if len(endpoints) > ring.MaxMembers {
-		return nil, nil, fmt.Errorf("%d backends; the limit is %d", len(endpoints), ring.MaxMembers)
+	if len(endpoints) > limit.MaxMembers {
+		return nil, nil, fmt.Errorf("%d backends; the limit is %d", len(endpoints), limit.MaxMembers)
 	}
 	candidates := make([]Backend, 0, len(endpoints))
 	for _, endpoint := range endpoints {
 		if b, ok := fromEndpoint(endpoint); ok {
-			if w := weight.FromEndpoint(endpoint).Weight; w > ring.MaxWeight {
-				return nil, nil, fmt.Errorf("backend %q has weight %d; the limit is %d", b.ID, w, ring.MaxWeight)
+			if w := weight.FromEndpoint(endpoint).Weight; w > limit.MaxWeight {
+				return nil, nil, fmt.Errorf("backend %q has weight %d; the limit is %d", b.ID, w, limit.MaxWeight)
 			}
 			candidates = append(candidates, b)
 		}
@@ -58,6 +61,9 @@ func FromEndpoints(endpoints []resolver.Endpoint) (backends []Backend, warnings 
 	byAddressSet := make(map[string]int, len(candidates))
 	for _, b := range candidates {
 		rival, taken := byAddressSet[b.AddressSet]
+		if taken && behindProxy(backends[rival], b) {
+			return nil, nil, errProxy
+		}
 		if last := len(backends) - 1; !taken && last >= 0 && backends[last].ID == b.ID {
 			rival, taken = last, true
 		}
@@ -69,6 +75,17 @@ func FromEndpoints(endpoints []resolver.Endpoint) (backends []Backend, warnings 
 		}
 	}
 	return backends, warnings, nil
+}
+
+var errProxy = errors.New("gRPC has replaced the backends' addresses with that of HTTPS_PROXY, so they cannot be told apart; " +
+	"use grpc.WithNoProxy(), list them in NO_PROXY, or reach the proxy through grpc.WithContextDialer")
+
+// behindProxy judges two backends with the same addresses. gRPC's proxy support
+// drops names and weights and hides the real address in an attribute that only
+// it can read. Keeping one of them would send every key to the first listed.
+func behindProxy(a, b Backend) bool {
+	return cmp.Or(os.Getenv("HTTPS_PROXY"), os.Getenv("https_proxy")) != "" &&
+		!a.Addresses[0].Attributes.Equal(b.Addresses[0].Attributes)
 }
 
 // Members returns the ring members of backends.

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/text/transform"
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/grpchash/grpchash/balancer/ring"
 	"github.com/grpchash/grpchash/internal/hostport"
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 const (
@@ -68,8 +68,8 @@ type backendList struct {
 }
 
 func (l *backendList) add(line string, number int) error {
-	if len(l.backends) == ring.MaxMembers {
-		return fmt.Errorf("too many backends; the limit is %d", ring.MaxMembers)
+	if len(l.backends) == limit.MaxMembers {
+		return fmt.Errorf("too many backends; the limit is %d", limit.MaxMembers)
 	}
 	b, err := parseLine(line)
 	if err != nil {
@@ -131,8 +131,8 @@ func parseName(text string) (string, error) {
 
 func parseWeight(text string) (uint32, error) {
 	n, err := strconv.ParseUint(text, 10, 32)
-	if err != nil || n < 1 || n > ring.MaxWeight {
-		return 0, fmt.Errorf("weight is %+.40q; want a whole number from 1 to %d", text, ring.MaxWeight)
+	if err != nil || n < 1 || n > limit.MaxWeight {
+		return 0, fmt.Errorf("weight is %+.40q; want a whole number from 1 to %d", text, limit.MaxWeight)
 	}
 	return uint32(n), nil
 }

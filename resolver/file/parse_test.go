@@ -9,6 +9,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/limit"
 )
 
 const clean = "192.0.2.1:1 name=café-0 weight=2\n[2001:db8::1]:2 weight=1000\ncache.example:3\n"
@@ -101,7 +102,7 @@ func TestLongTextIsRefusedAndNotRepeated(t *testing.T) {
 
 func TestBackendLimit(t *testing.T) {
 	var content []byte
-	for i := range ring.MaxMembers {
+	for i := range limit.MaxMembers {
 		content = fmt.Appendf(content, "h%d:1\n", i)
 	}
 	const want = "line 20001: too many backends; the limit is 20000"
@@ -140,7 +141,7 @@ func FuzzParse(f *testing.F) {
 			}
 			members = append(members, ring.Member{ID: id, Weight: int(b.weight)})
 		}
-		if _, err := ring.New(members, ring.MinReplicas); err != nil {
+		if _, err := ring.New(members, limit.MinReplicas); err != nil {
 			t.Fatalf("%v makes no ring: %v", backends, err)
 		}
 		if again, err := parse(rewritten); !slices.Equal(again, backends) {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/grpchash/grpchash/balancer/ring"
 	"github.com/grpchash/grpchash/internal/hostport"
+	"github.com/grpchash/grpchash/internal/limit"
 	"github.com/grpchash/grpchash/internal/resolverinfo"
 	"github.com/grpchash/grpchash/internal/vectors"
 )
@@ -104,7 +104,7 @@ func checkUsable(t *testing.T, l *listing) {
 }
 
 func usableReplicas(s resolverinfo.Settings) bool {
-	return s.Replicas == 0 || ring.MinReplicas <= s.Replicas && s.Replicas <= ring.MaxReplicas
+	return s.Replicas == 0 || limit.MinReplicas <= s.Replicas && s.Replicas <= limit.MaxReplicas
 }
 
 func FuzzProviderNodes(f *testing.F) {
