@@ -1,0 +1,121 @@
+package peers
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/grpchash/grpchash/internal/testkit"
+)
+
+const (
+	callsPerSecond = 1000
+	faultSeconds   = 25
+)
+
+// offerCalls starts calls at a fixed rate, whether or not earlier ones have
+// ended, and returns how many failed.
+func offerCalls(c client, conn *grpc.ClientConn, seconds int) int64 {
+	var failed atomic.Int64
+	var calls sync.WaitGroup
+	started := time.Now()
+	for i := range seconds * callsPerSecond {
+		<-time.After(time.Until(started.Add(time.Duration(i) * time.Second / callsPerSecond)))
+		calls.Go(func() {
+			ctx, cancel := context.WithTimeout(c.withKey(context.Background(), benchKeys[i]), time.Second)
+			defer cancel()
+			if _, err := testkit.Call(ctx, conn); err != nil {
+				failed.Add(1)
+			}
+		})
+	}
+	calls.Wait()
+	return failed.Load()
+}
+
+// restartInTurn stops each server for a second, over the length of a run.
+func restartInTurn(b *testing.B, servers []*testkit.Server, stop func(*testkit.Server)) {
+	for _, s := range servers {
+		<-time.After(1400 * time.Millisecond)
+		stop(s)
+		<-time.After(time.Second)
+		s.Restart(b)
+	}
+}
+
+// A scenario is a fault that befalls ten servers.
+type scenario struct {
+	name string
+	// prepare may put a valve in front of a server. It returns the fault, which
+	// runs beside the calls that are counted.
+	prepare   func(servers []*testkit.Server, addresses []string) (fault func())
+	coldStart bool // no calls before those
+}
+
+// failedCalls runs all the clients at once, so that they meet the same fault.
+func (s scenario) failedCalls(b *testing.B, clients []client) []int64 {
+	servers := testkit.StartServers(b, 10, recipeServerKeepalive)
+	addresses := testkit.Addrs(servers)
+	fault := s.prepare(servers, addresses)
+	var conns []*grpc.ClientConn
+	for _, c := range clients {
+		conn := c.dial(b, addresses)
+		defer conn.Close()
+		if conns = append(conns, conn); !s.coldStart && offerCalls(c, conn, 1) > 0 {
+			b.Fatalf("%s fails calls before the fault", c.label)
+		}
+	}
+
+	failed := make([]int64, len(clients))
+	var running sync.WaitGroup
+	for i, c := range clients {
+		running.Go(func() { failed[i] = offerCalls(c, conns[i], faultSeconds) })
+	}
+	fault()
+	running.Wait()
+	return failed
+}
+
+func BenchmarkFailures(b *testing.B) {
+	valveBeforeFirst := func(servers []*testkit.Server, addresses []string) *valve {
+		v := startValve(b, servers[0])
+		addresses[0] = v.addr
+		return v
+	}
+	scenarios := []scenario{
+		{"One black hole from the start", func(s []*testkit.Server, addresses []string) func() {
+			valveBeforeFirst(s, addresses).silent.Store(true)
+			return func() {}
+		}, true},
+		{"Ten hard kills", func(s []*testkit.Server, _ []string) func() {
+			return func() { restartInTurn(b, s, (*testkit.Server).Kill) }
+		}, false},
+		{"Rolling graceful restart", func(s []*testkit.Server, _ []string) func() {
+			return func() { restartInTurn(b, s, (*testkit.Server).Drain) }
+		}, false},
+		{"One goes silent after READY", func(s []*testkit.Server, addresses []string) func() {
+			v := valveBeforeFirst(s, addresses)
+			return func() { v.silent.Store(true) }
+		}, false},
+	}
+	clients := []client{ours.alone(), ours.inRecipe(b), ringHash.alone(), ringHash.inRecipe(b), authzed.alone()}
+
+	header := []string{fmt.Sprintf("Failed calls of %d", faultSeconds*callsPerSecond)}
+	for _, c := range clients {
+		header = append(header, c.label)
+	}
+	printHeader(header...)
+	var failed []int64
+	for _, s := range scenarios {
+		failed = s.failedCalls(b, clients)
+		printRow(append([]string{s.name}, strings.Fields(strings.Trim(fmt.Sprint(failed), "[]"))...)...)
+	}
+	left := float64(failed[1]) / float64(failed[0])
+	fmt.Printf("\nThe recipe leaves %.3f of the silent backend's failures; target %s.\n", left, verdict(left, 0.15))
+}

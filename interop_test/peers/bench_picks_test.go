@@ -1,0 +1,83 @@
+package peers
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/grpchash/grpchash/balancer/consistenthash"
+)
+
+// A pickLoad is what both policies in a row are asked to do.
+type pickLoad struct {
+	backends, down int
+	keys           []string // benchKeys if nil
+	goroutines     int      // 1 if zero
+}
+
+// picking returns a contestant whose connections have all settled.
+func (l pickLoad) picking(b *testing.B, p policy) (run func() cost, stop func()) {
+	keys := benchKeys
+	if l.keys != nil {
+		keys = l.keys
+	}
+	channel, picks := p.offline(b, l.backends, l.down), p.picks(keys)
+	for _, pick := range picks {
+		if reached := route(channel, pick) != ""; reached != (l.down < l.backends) {
+			b.Fatalf("%s with %d of %d down: reached a backend = %v", p.label, l.down, l.backends, reached)
+		}
+	}
+	picker, goroutines := channel.State().Picker, max(l.goroutines, 1)
+	return func() cost {
+		return measure(len(picks)*goroutines, func() {
+			var wg sync.WaitGroup
+			for range goroutines {
+				wg.Go(func() {
+					for _, pick := range picks {
+						_, _ = picker.Pick(pick)
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}, channel.Close
+}
+
+func comparePicks(b *testing.B, work string, own policy, ownLoad pickLoad, peer policy, peerLoad pickLoad, target float64) {
+	runOwn, stopOwn := ownLoad.picking(b, own)
+	defer stopOwn()
+	runPeer, stopPeer := peerLoad.picking(b, peer)
+	defer stopPeer()
+	costs := interleave(21, runOwn, runPeer)
+	printRatio(work, costs[0], peer.label, costs[1], target)
+}
+
+func BenchmarkPicks(b *testing.B) {
+	row := func(work string, own, peer policy, load pickLoad, target float64) {
+		comparePicks(b, work, own, load, peer, load, target)
+	}
+	bySize := func(work string, own, peer policy, target float64) {
+		for _, n := range []int{10, 100, 1000} {
+			row(fmt.Sprintf("%s, %d backends", work, n), own, peer, pickLoad{backends: n}, target)
+		}
+	}
+	withKey := ours.keyedBy(consistenthash.WithKey)
+
+	printRatioHeader()
+	bySize("Pick, 1 header", ours, ringHash, 0.75)
+	bySize("Pick, 8 headers", ours.keyedBy(amongEightHeaders), ringHash.keyedBy(amongEightHeaders), 0.45)
+	bySize("Pick, `WithKey`", withKey, ringHash, 0.60)
+	bySize("Pick, `WithKey` and xxhash", withKey.configured("", `{"keyHash":"xxhash"}`), authzed, 0.50)
+	row("Pick, 990 of 1000 down", ours, ringHash, pickLoad{backends: 1000, down: 990}, 0.25)
+	row("Pick, all 1000 down", ours, ringHash, pickLoad{backends: 1000, down: 1000, keys: benchKeys[:4096]}, noTarget)
+	comparePicks(b, "Pick, all 10000 down", ours, pickLoad{backends: 10_000, down: 10_000},
+		ours.configured("ours, all 10 down", `{}`), pickLoad{backends: 10, down: 10}, noTarget)
+	row("Pick with `hotKeys`, 100 backends", ours.configured("", `{"hotKeys":true}`), ours.configured("ours, default", `{}`), pickLoad{backends: 100}, 1.25)
+
+	cores, oneKey := runtime.GOMAXPROCS(0), slices.Repeat([]string{"hot"}, len(benchKeys))
+	row(fmt.Sprintf("Pick from %d goroutines, 10 backends", cores), ours, ringHash, pickLoad{backends: 10, goroutines: cores}, noTarget)
+	comparePicks(b, fmt.Sprintf("Pick from %d goroutines, one key, `WithKey`", cores), withKey, pickLoad{backends: 10, keys: oneKey, goroutines: cores},
+		withKey.configured("ours, 1 goroutine", `{}`), pickLoad{backends: 10, keys: oneKey}, noTarget)
+}
