@@ -76,9 +76,13 @@ func sortByHash(points []point) []point {
 	return points
 }
 
-// indexByPrefix builds Ring.index, with one entry for every one or two points.
+// indexByPrefix builds Ring.index. A small ring gets an entry for every one or
+// two points. Past 64 kB, missing the cache costs more than a longer scan, so
+// the index thins out, down to an entry for each cache line of points.
 func indexByPrefix(hashes []uint32) (index []uint32, shift uint) {
-	prefixBits := bits.Len(uint(len(hashes))) - 1
+	const cachedBits, sparsestBits = 14, 3
+	denseBits := bits.Len(uint(len(hashes))) - 1
+	prefixBits := min(denseBits, max(cachedBits, denseBits-sparsestBits))
 	shift = uint(32 - prefixBits)
 	index = make([]uint32, 1<<prefixBits)
 	for _, hash := range hashes {

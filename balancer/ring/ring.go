@@ -37,7 +37,7 @@ type Ring struct {
 	owners []uint16
 
 	// index[h>>shift] is the first point whose hash starts with h's top bits or
-	// greater ones. It leaves a lookup about one point to step over.
+	// greater ones. It leaves a lookup a few points to step over.
 	index []uint32
 	shift uint
 

@@ -44,7 +44,7 @@ func interleave(rounds int, contestants ...func() cost) []cost {
 
 func (c cost) time() string {
 	switch ns := c.nanoseconds; {
-	case ns < 1e3:
+	case ns < 1e4:
 		return fmt.Sprintf("%.0f ns", ns)
 	case ns < 1e6:
 		return fmt.Sprintf("%.1f µs", ns/1e3)
