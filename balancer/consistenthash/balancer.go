@@ -53,6 +53,7 @@ type hashBalancer struct {
 }
 
 func newHashBalancer(name string, cc balancer.ClientConn, opts balancer.BuildOptions) *hashBalancer {
+	//nolint:staticcheck // opts.Target would drop the query or respell the rest, and users search for what they typed.
 	b := &hashBalancer{name: name, target: cc.Target(), cc: cc, opts: opts}
 	if _, hasPassword := opts.Target.URL.User.Password(); hasPassword {
 		b.target = opts.Target.URL.Redacted()

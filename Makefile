@@ -1,0 +1,64 @@
+MODULES := . resolver/kubernetes interop_test/peers
+# The modules that users import, and whose API is promised.
+PUBLIC_MODULES := . resolver/kubernetes
+
+GOLANGCI_LINT_VERSION := v2.15.0
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+GRPC_LOWEST := v1.85.0
+GRPC_NEWEST := v1.86.0
+
+TOOLS ?= $(CURDIR)/.tools
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
+
+# $(call each,MODULES,COMMAND) runs COMMAND in each module, and stops at a failure.
+each = @for module in $(1); do echo "== $@: $$module"; (cd $$module && $(2)) || exit 1; done
+baseline = $(CURDIR)/api/$$(basename $$(go list -m)).export
+
+.PHONY: test test-grpc-versions lint cross api api-baseline bench soak fuzz
+
+test:
+	$(call each,$(MODULES),go test -race -timeout 20m ./...)
+
+# go.mod holds the lowest supported grpc-go, so that users need not upgrade.
+test-grpc-versions:
+	$(call each,$(PUBLIC_MODULES),test "$$(go list -m -f '{{.Version}}' google.golang.org/grpc)" = $(GRPC_LOWEST))
+	mkdir -p $(TOOLS) && cp go.mod $(TOOLS)/newest.mod && cp go.sum $(TOOLS)/newest.sum
+	go get -modfile $(TOOLS)/newest.mod google.golang.org/grpc@$(GRPC_NEWEST)
+	go test -modfile $(TOOLS)/newest.mod -timeout 20m ./...
+
+lint: $(GOLANGCI_LINT)
+	@test -z "$$(gofmt -l .)" || { echo "not formatted:"; gofmt -l .; exit 1; }
+	$(call each,$(MODULES),go mod tidy -diff && go build ./... && go vet ./... && $(GOLANGCI_LINT) run --allow-parallel-runners ./...)
+
+cross:
+	$(call each,$(PUBLIC_MODULES),for target in linux/arm64 linux/386 darwin/arm64 windows/amd64; do \
+		echo $$target; GOOS=$${target%/*} GOARCH=$${target#*/} go build ./... || exit 1; done)
+
+# apidiff exits with 0 whatever it finds.
+api: $(APIDIFF)
+	$(call each,$(PUBLIC_MODULES),report=$$($(APIDIFF) -m $(baseline) $$(go list -m) 2>&1 || echo "apidiff failed"); \
+		if printf %s "$$report" | grep -v '^Ignoring internal package'; then \
+			echo "Undo incompatible changes. Record additions with: make api-baseline"; exit 1; fi)
+
+api-baseline: $(APIDIFF)
+	$(call each,$(PUBLIC_MODULES),GOFLAGS="$$(go env GOFLAGS) -trimpath" $(APIDIFF) -m -w $(baseline) $$(go list -m))
+
+BENCH ?= Picks Updates Balance WholeCalls Failures
+space := $() $()
+bench:
+	@cd interop_test/peers && go test -run '^$$' -bench '^Benchmark($(subst $(space),|,$(BENCH)))$$' -benchtime 1x -timeout 30m .
+
+soak:
+	go test -v -run '^TestSoak$$' -timeout 20m ./interop_test -soak 10m
+
+FUZZTIME ?= 1m
+fuzz:
+	$(call each,$(PUBLIC_MODULES),for package in $$(go list ./...); do for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package || exit 1; done; done)
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
