@@ -85,7 +85,7 @@ func TestDubboPoints(t *testing.T) {
 		t.Fatal(err)
 	}
 	var got []uint32
-	for point := range snapshotOf(channel.Target()).Rings[want.HashNodes].Points() {
+	for point := range snapshotOf(channel.Target()).Rings[want.HashNodes].Points(0) {
 		got = append(got, point)
 	}
 	if len(got) != 160 || !slices.Equal(got, want.Points) {

@@ -28,7 +28,7 @@ func (c *client) wantRebuilds(want uint64, after string) {
 
 func TestSimilarNamesShareNoPoints(t *testing.T) {
 	c := dial(t, `{}`, namedEndpoints(testkit.StartServers(t, 14)...))
-	distinct := maps.Collect(c.snapshot().Rings[160].Points())
+	distinct := maps.Collect(c.snapshot().Rings[160].Points(0))
 	if len(distinct) != 14*160 {
 		t.Errorf("%d distinct points, want %d", len(distinct), 14*160)
 	}

@@ -24,8 +24,10 @@ type trial struct {
 
 const trialReplicas = 64
 
-func newTrial(t *testing.T, seed uint64) trial {
-	channel := fakechannel.New(t, consistenthash.Name, `{"replicas":64}`)
+const trialConfig = `{"replicas":64}`
+
+func newTrial(t *testing.T, seed uint64, config string) trial {
+	channel := fakechannel.New(t, consistenthash.Name, config)
 	t.Cleanup(channel.Close)
 	return trial{t: t, random: rand.New(rand.NewPCG(seed, seed)), channel: channel}
 }
@@ -68,7 +70,7 @@ func (tr trial) wantOwnersOf(fleet map[string]int) {
 }
 
 func TestOrderAndHistoryNeverChangeAnOwner(t *testing.T) {
-	tr := newTrial(t, 4)
+	tr := newTrial(t, 4, trialConfig)
 	for range 100 {
 		fleet := ringmodel.RandomFleet(tr.random)
 		tr.install(fleet)
@@ -77,7 +79,7 @@ func TestOrderAndHistoryNeverChangeAnOwner(t *testing.T) {
 }
 
 func TestNoKeyMovesBetweenUnchangedBackends(t *testing.T) {
-	tr, moves := newTrial(t, 5), 0
+	tr, moves := newTrial(t, 5, trialConfig), 0
 	before := ringmodel.RandomFleet(tr.random)
 	tr.install(before)
 	for range 200 {
@@ -100,7 +102,14 @@ func TestNoKeyMovesBetweenUnchangedBackends(t *testing.T) {
 }
 
 func TestDownBackendRoutesLikeAnAbsentOne(t *testing.T) {
-	tr, sharedPointsUncovered := newTrial(t, 6), 0
+	// A load bound, even one never reached, makes a pick take the general walk.
+	for _, config := range []string{trialConfig, `{"replicas":64,"boundedLoad":{"minInFlight":1000000}}`} {
+		t.Run(config, func(t *testing.T) { wantDownLikeAbsent(t, config) })
+	}
+}
+
+func wantDownLikeAbsent(t *testing.T, config string) {
+	tr, sharedPointsUncovered := newTrial(t, 6, config), 0
 	for range 100 {
 		fleet := ringmodel.RandomFleet(tr.random)
 		tr.install(fleet)

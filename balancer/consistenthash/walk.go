@@ -14,12 +14,30 @@ func (p *picker) follow(r *rule, hash uint32, tried *attempt) choice {
 	if r.ownerOnly || p.tally.ready == 0 {
 		return choice{owner: owner, chosen: noSlot}
 	}
-	c := p.walk(r, hash, tried, true)
+	var c choice
+	if tried == nil && r.bound == nil {
+		c = p.failOver(r, hash)
+	} else {
+		c = p.walk(r, hash, tried, true)
+	}
 	c.owner = owner
 	if c.chosen == owner {
 		c.reason = ReasonOwner
 	}
 	return c
+}
+
+// failOver is a patient walk that only has backends that are down to pass. It
+// need not remember whom it has met, which is most of the cost of a long walk.
+func (p *picker) failOver(r *rule, hash uint32) choice {
+	for _, i := range r.ring.Points(hash) {
+		if m := p.mode(i); m == modeReady {
+			return choice{chosen: i, home: i, reason: ReasonFailover}
+		} else if m == modeAwaited {
+			break
+		}
+	}
+	return choice{chosen: noSlot}
 }
 
 // walk goes clockwise from hash, once, past the backends that are down, tried

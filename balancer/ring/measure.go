@@ -22,7 +22,7 @@ func (r *Ring) Fingerprint() string { return r.fingerprint() }
 func (r *Ring) measureShares() []float64 {
 	shares := make([]float64, len(r.members))
 	previous := int64(r.hashes[len(r.hashes)-1]) - hashSpace
-	for hash, member := range r.Points() {
+	for hash, member := range r.Points(0) {
 		shares[member] += float64(int64(hash)-previous) / hashSpace
 		previous = int64(hash)
 	}

@@ -21,7 +21,7 @@ func shuffledMembers(random *rand.Rand, fleet map[string]int) []ring.Member {
 }
 
 func listPoints(r *ring.Ring) (points []string) {
-	for hash, member := range r.Points() {
+	for hash, member := range r.Points(0) {
 		points = append(points, fmt.Sprint(hash, member))
 	}
 	return points
@@ -57,7 +57,7 @@ func TestWalkIsTheOwnerOfEachSmallerRing(t *testing.T) {
 		fleet := ringmodel.RandomFleet(random)
 		r := mustNew(t, 48, shuffledMembers(random, fleet)...)
 		hashes, previous := []uint32{0, 1<<32 - 1, random.Uint32(), random.Uint32()}, uint32(0)
-		for hash := range r.Points() {
+		for hash := range r.Points(0) {
 			if hash == previous && len(hashes) < 10 {
 				hashes = append(hashes, hash, hash+1)
 				shared++

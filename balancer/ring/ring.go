@@ -107,13 +107,17 @@ func (r *Ring) Replicas() int { return r.replicas }
 // Size returns the number of points.
 func (r *Ring) Size() int { return len(r.hashes) }
 
-// Points yields each point's hash and member, in ascending order of hash. Of
-// members that share a point, the one that owns it comes first.
-func (r *Ring) Points() iter.Seq2[uint32, int] {
+// Points yields each point's hash and member once, clockwise from hash, so that
+// Points(0) ascends. Of members that share a point, its owner comes first.
+func (r *Ring) Points(hash uint32) iter.Seq2[uint32, int] {
 	return func(yield func(uint32, int) bool) {
-		for i, hash := range r.hashes {
-			if !yield(hash, int(r.owners[i])) {
+		hashes, owners, i := r.hashes, r.owners, r.pointFor(hash)
+		for range owners {
+			if !yield(hashes[i], int(owners[i])) {
 				return
+			}
+			if i++; i == len(owners) {
+				i = 0
 			}
 		}
 	}

@@ -34,7 +34,7 @@ func named(n int) []ring.Member {
 func TestSmallRingByHand(t *testing.T) {
 	r := mustNew(t, 4, ring.Member{ID: "a"}, ring.Member{ID: "b"})
 	var got []string
-	for hash, member := range r.Points() {
+	for hash, member := range r.Points(0) {
 		got = append(got, fmt.Sprintf("%08x %s", hash, r.Members()[member].ID))
 	}
 	want := []string{"0523591e b", "299de8aa b", "70ce4370 a", "842a4131 b", "85a13ad8 a", "beb0cbf4 a", "ca983567 a", "d9003ae0 b"}
@@ -44,6 +44,23 @@ func TestSmallRingByHand(t *testing.T) {
 	for hash, want := range map[uint32]string{0x00000000: "b", 0x299de8aa: "b", 0x299de8ab: "a", 0xd9003ae0: "b", 0xd9003ae1: "b"} {
 		if got := r.Members()[r.OwnerIndex(hash)].ID; got != want {
 			t.Errorf("owner of %08x = %s, want %s", hash, got, want)
+		}
+	}
+}
+
+func TestPointsGoOnceRoundFromAnyHash(t *testing.T) {
+	r := mustNew(t, 4, ring.Member{ID: "a"})
+	for from, want := range map[uint32][]uint32{
+		0x85a13ad8: {0x85a13ad8, 0xbeb0cbf4, 0xca983567, 0x70ce4370},
+		0x85a13ad9: {0xbeb0cbf4, 0xca983567, 0x70ce4370, 0x85a13ad8},
+		0xffffffff: {0x70ce4370, 0x85a13ad8, 0xbeb0cbf4, 0xca983567},
+	} {
+		var got []uint32
+		for hash := range r.Points(from) {
+			got = append(got, hash)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("points from %08x = %08x, want %08x", from, got, want)
 		}
 	}
 }

@@ -19,7 +19,7 @@ func newPair(first, second int) pair { return pair{uint16(first), uint16(second)
 func arcs(a, b *ring.Ring) iter.Seq2[pair, float64] {
 	return func(yield func(pair, float64) bool) {
 		cutsOfB := make([]uint32, 0, b.Size())
-		for hash := range b.Points() {
+		for hash := range b.Points(0) {
 			cutsOfB = append(cutsOfB, hash)
 		}
 		previous := int64(-1)
@@ -37,7 +37,7 @@ func arcs(a, b *ring.Ring) iter.Seq2[pair, float64] {
 			}
 			return cut(hash)
 		}
-		for hash := range a.Points() {
+		for hash := range a.Points(0) {
 			if !cutUpTo(hash) {
 				return
 			}

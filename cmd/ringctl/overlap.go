@@ -24,7 +24,7 @@ type overlap struct {
 func findOverlaps(f fleet) []overlap {
 	shared := make(map[pair]int)
 	last, owner := int64(-1), 0
-	for hash, member := range f.ring.Points() {
+	for hash, member := range f.ring.Points(0) {
 		if int64(hash) != last {
 			last, owner = int64(hash), member
 		} else if member != owner {
