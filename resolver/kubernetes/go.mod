@@ -3,7 +3,7 @@ module github.com/grpchash/grpchash/resolver/kubernetes
 go 1.26.0
 
 require (
-	github.com/grpchash/grpchash v0.0.0
+	github.com/grpchash/grpchash v0.0.0-20261225223034-e92330b02877
 	go.uber.org/goleak v1.3.0
 	google.golang.org/grpc v1.85.0
 	k8s.io/api v0.37.2
