@@ -73,6 +73,16 @@ type FailedPicks struct {
 	OwnerDown  uint64 // and failover is "none"
 }
 
+func (f FailedPicks) minus(earlier FailedPicks) FailedPicks {
+	return FailedPicks{
+		MissingKey: f.MissingKey - earlier.MissingKey,
+		BadKey:     f.BadKey - earlier.BadKey,
+		NoBackends: f.NoBackends - earlier.NoBackends,
+		AllDown:    f.AllDown - earlier.AllDown,
+		OwnerDown:  f.OwnerDown - earlier.OwnerDown,
+	}
+}
+
 type failureCause int
 
 const (

@@ -22,9 +22,10 @@ type recentTraffic struct {
 
 // A window holds the counts as they stood at its start, and the keys seen in it.
 type window struct {
-	start time.Time
-	picks []Picks          // by slot
-	keys  *hotkeys.Summary // nil when off
+	start  time.Time
+	failed FailedPicks
+	picks  []Picks          // by slot
+	keys   *hotkeys.Summary // nil when off
 }
 
 func (b *hashBalancer) restartRecentLocked() {
@@ -44,12 +45,12 @@ func (b *hashBalancer) restartRecentLocked() {
 			timer.Reset(windowLength)
 		}
 	})
-	first := b.table.newWindow()
+	first := b.newWindowLocked()
 	b.recent = recentTraffic{older: first, newer: first, timer: timer}
 }
 
 func (b *hashBalancer) advanceRecentLocked() {
-	next := b.table.newWindow()
+	next := b.newWindowLocked()
 	var picks uint64
 	for i, p := range next.picks {
 		picks += p.minus(b.recent.newer.picks[i]).Total()
@@ -63,8 +64,9 @@ func (b *hashBalancer) advanceRecentLocked() {
 	}
 }
 
-func (t *table) newWindow() window {
-	w := window{start: time.Now(), picks: make([]Picks, len(t.slots))}
+func (b *hashBalancer) newWindowLocked() window {
+	t := b.table
+	w := window{start: time.Now(), failed: b.loadFailedPicks(), picks: make([]Picks, len(t.slots))}
 	for i := range t.slots {
 		w.picks[i] = t.slots[i].picks.load()
 	}

@@ -49,6 +49,8 @@ type Snapshot struct {
 	// RecentSince is when recent traffic starts: one or two minutes ago, earlier
 	// on a quiet channel, and never before the last change of ring or config.
 	RecentSince time.Time
+	// RecentFailedPicks counts from RecentSince. It is zero with no backends.
+	RecentFailedPicks FailedPicks
 	// HotKeys are up to 20 of the busiest recent keys, busiest first.
 	// DistinctKeys estimates the number of recent keys, usually within 5%.
 	// Both are zero unless Config.HotKeys is set.
@@ -72,6 +74,7 @@ type BackendSnapshot struct {
 	LastError string
 
 	// Joined is when the channel first saw this ID, and Picks counts from then.
+	// An exporter can tell from it that the counts have started again.
 	Joined time.Time
 	Picks  Picks
 	// RecentPicks counts from the snapshot's RecentSince.
@@ -131,6 +134,7 @@ func (b *hashBalancer) snapshot() (Snapshot, bool) {
 	if t == nil {
 		return s, live
 	}
+	s.RecentFailedPicks = s.FailedPicks.minus(recent.older.failed)
 	s.Rings = maps.Clone(t.rings)
 	s.Backends = t.describeBackends(recent.older)
 	if recent.newer.keys != nil {

@@ -3,6 +3,7 @@ package ringz
 import (
 	"fmt"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/ring"
 )
 
@@ -28,6 +29,7 @@ const (
 	causeRetry        cause = "retry"
 	causeOverflow     cause = "overflow"
 	causeNoKey        cause = "noKey"
+	causeBadKey       cause = "badKey"
 )
 
 const (
@@ -66,33 +68,42 @@ func ownersDown(down []backend) diagnosis {
 	if len(down) == 0 {
 		return diagnosis{causeUnavailable, `A backend that is now back lost its calls while it was down, because failover is "none".`, recoveredRemedy}
 	}
-	share := 0.0
-	for _, b := range down {
-		share += b.RingShare
-	}
 	return diagnosis{
 		causeUnavailable,
-		fmt.Sprintf(`Calls for %s of the ring have nowhere to go, because %s down and failover is "none".`, percent(share), subject(down)),
+		fmt.Sprintf(`Calls for %s of the ring have nowhere to go, because %s down and failover is "none".`, percent(ringShareOf(down)), subject(down)),
 		downRemedy,
 	}
 }
 
-func fewKeys(c *channel, b backend) diagnosis {
+func downButUnused(down []backend) diagnosis {
 	return diagnosis{
-		causeFewKeys,
-		fmt.Sprintf("There are too few distinct keys, about %s for %s, so %s.", commas(c.DistinctKeys), plural(len(c.Backends), "backend"), overload(b)),
-		"Hash on something with more values, such as the user in place of the tenant. More replicas will not help.",
+		causeFailover,
+		fmt.Sprintf("%s down, with %s of the ring, though no recent call has been diverted yet.", subject(down), percent(ringShareOf(down))),
+		downRemedy,
 	}
 }
 
-func oneHotKey(b backend, k hotKey) diagnosis {
-	if k.Truncated {
-		k.Key += "…"
+func fewKeys(c *channel, b backend, keys int) diagnosis {
+	which := "distinct keys"
+	if keys < c.DistinctKeys {
+		which = "keys behind nearly all calls"
+	}
+	remedy := "Hash on something with more values, such as the user in place of the tenant. More replicas will not help."
+	if len(c.HotKeys) > 0 && c.HotKeys[0].Share >= nearlyAll {
+		remedy = fmt.Sprintf("Check that callers mean to send the key %s. %s", c.HotKeys[0].quoted(), remedy)
 	}
 	return diagnosis{
+		causeFewKeys,
+		fmt.Sprintf("There are too few %s, about %s for %s, so %s.", which, commas(keys), plural(len(c.Backends), "backend"), overload(b)),
+		remedy,
+	}
+}
+
+func oneHotKey(c *channel, b backend, k hotKey) diagnosis {
+	return diagnosis{
 		causeHotKey,
-		fmt.Sprintf(`One hot key, "%s", makes about %s of the calls with a key, so %s.`, k.Key, percent(k.Share), overload(b)),
-		"Split or cache that key, or set boundedLoad to let its calls spill to the next backends. More replicas will not help.",
+		fmt.Sprintf("One hot key, %s, makes about %s of the calls with a key, so %s.", k.quoted(), percent(k.Share), overload(b)),
+		"Split or cache that key" + spillAdvice(c) + " More replicas will not help.",
 	}
 }
 
@@ -103,7 +114,7 @@ func unevenKeys(c *channel, b backend) diagnosis {
 		`Set "hotKeys": true to tell whether one key is hot or there are too few.`,
 	}
 	if c.Config.HotKeys {
-		d.Remedy = "No one key stands out so far. See which hot keys that backend owns, and split them or set boundedLoad."
+		d.Remedy = "No one key stands out so far. See which hot keys that backend owns, and split them" + spillAdvice(c)
 	}
 	return d
 }
@@ -174,8 +185,40 @@ func noKey(c *channel, share float64) diagnosis {
 	}
 }
 
-func refusedForNoKey(c *channel) diagnosis {
-	return diagnosis{causeNoKey, fmt.Sprintf("Most calls have no key, and %s failed for it.", plural(c.FailedPicks.MissingKey, "call")), noKeyRemedy}
+func refusedForKey(failed consistenthash.FailedPicks, calls uint64) diagnosis {
+	count := func(n uint64) string {
+		return fmt.Sprintf("%s failed, %s of recent ones,", plural(n, "call"), percent(fraction(n, calls)))
+	}
+	if failed.MissingKey >= failed.BadKey {
+		return diagnosis{causeNoKey, count(failed.MissingKey) + " for having no key.", noKeyRemedy}
+	}
+	return diagnosis{
+		causeBadKey,
+		count(failed.BadKey) + " for a key that could not be read.",
+		"The callers' errors name the cause: a malformed indices header, or fields that cannot be read.",
+	}
+}
+
+func ringShareOf(backends []backend) (share float64) {
+	for _, b := range backends {
+		share += b.RingShare
+	}
+	return share
+}
+
+func (k hotKey) quoted() string {
+	if k.Truncated {
+		k.Key += "…"
+	}
+	return `"` + k.Key.String() + `"`
+}
+
+// spillAdvice ends a sentence that advises on busy keys.
+func spillAdvice(c *channel) string {
+	if bound := c.Config.BoundedLoad; bound != nil && !bound.Off {
+		return "; boundedLoad acts only on a backend with minInFlight calls in flight."
+	}
+	return ", or set boundedLoad to let calls spill to the next backends."
 }
 
 func overload(b backend) string {

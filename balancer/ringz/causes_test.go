@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/status"
 
@@ -65,6 +66,10 @@ func TestNamesTheCauseOfRealTraffic(t *testing.T) {
 		{"some calls with no key", `{}`, 500, everyFifth(""), nil, causeNoKey, []string{"20% of recent calls have no key"}},
 		{"no key, hashed", `{"onMissingKey":"hash","hotKeys":true}`, 1000, everyFifth(""), nil, causeNoKey, []string{"have no key", "owner of the empty key"}},
 		{"a method's small ring", `{"methods":[{"name":"/grpc.testing.TestService/","replicas":4}]}`, 1500, distinctKeys, nil, causeLopsidedRing, []string{"A method's own ring is lopsided"}},
+		{"a hot key beside an idle method's small ring", `{"hotKeys":true,"methods":[{"name":"/never.Called/","replicas":4}]}`, 3000, everyFifth("a"), nil, causeHotKey, []string{`One hot key, "a"`}},
+		{"a hot key under the bound", `{"hotKeys":true,"boundedLoad":{}}`, 3000, everyFifth("celebrity"), nil, causeHotKey, []string{"acts only on a backend with minInFlight"}},
+		{"one key on every call", hotKeysOn, 500, func(int) string { return "undefined" }, nil, causeFewKeys, []string{`mean to send the key "undefined"`}},
+		{"only the called method fails over", `{"failover":"none","methods":[{"name":"/grpc.testing.TestService/","failover":"next"}]}`, 1000, distinctKeys, []string{"cache-2"}, causeFailover, []string{"cache-2 is down"}},
 		{"a few calls with one key", hotKeysOn, 30, func(int) string { return "k" }, nil, causeTooFewCalls, []string{"30 recent calls over 5 backends"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -85,11 +90,13 @@ func TestLoadInProportionToWeightIsEven(t *testing.T) {
 
 func TestForgetsTrafficFromBeforeTheRingChanged(t *testing.T) {
 	endpoints := endpointsOf(caches(5))
-	conn, r := dial(t, "cache", testkit.ServiceConfig(`{}`), endpoints[:4], dialOnly(testkit.StartServer(t)))
+	conn, r := dial(t, "cache", testkit.ServiceConfig(`{"onMissingKey":"fail"}`), endpoints[:4], dialOnly(testkit.StartServer(t)))
 	f := fleet{conn: conn}
 	waitForReady(t, 4)
 	f.call(t, 500, func(int) string { return "celebrity" })
 	wantCause(t, causeUnevenKeys)
+	f.try(t, 100, func(int) string { return "" })
+	wantCause(t, causeNoKey)
 
 	r.UpdateState(resolver.State{Endpoints: endpoints})
 	waitForReady(t, 5)
@@ -127,9 +134,29 @@ func TestCallsLostWithoutFailoverAreNotBlamedOnKeys(t *testing.T) {
 	}
 }
 
-func TestNamesCallsRefusedForHavingNoKey(t *testing.T) {
-	startFleet(t, `{"onMissingKey":"fail"}`, caches(2)).try(t, 20, func(int) string { return "" })
-	wantCause(t, causeNoKey, "20 calls failed")
+func TestNamesRefusedCalls(t *testing.T) {
+	t.Run("all have no key", func(t *testing.T) {
+		startFleet(t, `{"onMissingKey":"fail"}`, caches(2)).try(t, 20, func(int) string { return "" })
+		wantCause(t, causeNoKey, "20 calls failed, 100% of recent ones, for having no key")
+	})
+	t.Run("some have no key", func(t *testing.T) {
+		startFleet(t, `{"onMissingKey":"fail"}`, caches(2)).try(t, 500, everyFifth(""))
+		wantCause(t, causeNoKey, "100 calls failed, 20% of recent ones")
+	})
+	t.Run("a bad key", func(t *testing.T) {
+		f := startFleet(t, `{"indicesHeader":"x-indices"}`, caches(2))
+		if _, err := testkit.Call(metadata.AppendToOutgoingContext(t.Context(), "x-indices", "first"), f.conn); err == nil {
+			t.Fatal("the call did not fail")
+		}
+		wantCause(t, causeBadKey, "1 call failed", "could not be read")
+	})
+}
+
+func TestNamesABackendThatFailedAfterTheLastCall(t *testing.T) {
+	f := startFleet(t, `{}`, caches(4))
+	f.call(t, 500, distinctKeys)
+	f.kill(t, "cache-1", "cache-2")
+	wantCause(t, causeFailover, "cache-1 and 1 other are down")
 }
 
 func TestNamesRetries(t *testing.T) {

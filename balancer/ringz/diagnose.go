@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/ring"
 )
 
@@ -12,30 +13,25 @@ const (
 	// with fewer than minCallsEach for a backend.
 	minCalls     = 100
 	minCallsEach = 20
-	// notableShare of calls diverted or with no key is named even if load is even.
+	// notableShare of calls diverted, refused or with no key is named even if load is even.
 	notableShare = 0.05
-	// A hot key has hotKeyFactor times the calls of the average other key.
-	hotKeyFactor = 3
-	// Keys cannot be too few until they repeat.
-	minCallsPerKey = 3
-	// callsPerSample is how thinly the policy samples hot keys.
-	callsPerSample = 16
 )
 
-// diagnose names one cause. What overloads the busiest backend comes first, then
-// what costs calls their owner without overloading any.
+// diagnose names one cause. What fails calls comes first, then what overloads
+// the busiest backend, then what costs calls their owner without overloading any.
 func diagnose(c *channel) diagnosis {
 	down, calls := c.Down(), c.RecentPicks
 	if len(down) == len(c.Backends) {
 		return nothingUp(c)
 	}
-	if len(down) > 0 && c.Config.Failover == "none" {
+	if len(down) > 0 && neverFailsOver(c.Config) {
 		return ownersDown(down)
 	}
+	failed := c.snapshot.RecentFailedPicks
+	if refused := failed.MissingKey + failed.BadKey; fraction(refused, refused+calls.Total) >= notableShare {
+		return refusedForKey(failed, refused+calls.Total)
+	}
 	if calls.Total < minCalls {
-		if mostlyRefusedForNoKey(c) {
-			return refusedForNoKey(c)
-		}
 		return tooFewCalls(c)
 	}
 
@@ -56,21 +52,19 @@ func diagnose(c *channel) diagnosis {
 		return diverted(c, calls)
 	case len(down) > 0 && calls.Failover > 0:
 		return failedOver(c)
-	case e.lostCalls || len(down) > 0 && c.FailedPicks.OwnerDown > 0:
+	case e.lostCalls || len(down) > 0 && failed.OwnerDown > 0:
 		return ownersDown(down)
+	case len(down) > 0:
+		return downButUnused(down)
 	case calls.Total < minCallsEach*uint64(len(c.Backends)):
 		return tooFewCalls(c)
 	}
 	return even(busiest[0])
 }
 
-// mostlyRefusedForNoKey has only lifetime counts to go on.
-func mostlyRefusedForNoKey(c *channel) bool {
-	var sent uint64
-	for _, b := range c.Backends {
-		sent += b.Picks.Total
-	}
-	return c.FailedPicks.MissingKey > sent
+func neverFailsOver(config consistenthash.Config) bool {
+	return config.Failover == "none" &&
+		!slices.ContainsFunc(config.Methods, func(m consistenthash.MethodConfig) bool { return m.Failover == "next" })
 }
 
 func busiestFirst(backends []backend) []backend {
@@ -106,7 +100,7 @@ func newEvidence(c *channel) evidence {
 			}
 		}
 	}
-	if c.FailedPicks.OwnerDown == 0 {
+	if c.snapshot.RecentFailedPicks.OwnerDown == 0 {
 		return e
 	}
 	var steadyCalls, steadyShare float64
@@ -132,6 +126,10 @@ func (e evidence) excessive(observed, expected float64, draws uint64) bool {
 // and names the largest part that is out of the ordinary, if one is.
 func (e evidence) explain(b backend) (d diagnosis, ok bool) {
 	all, own, onRing := e.RecentPicks, b.RecentPicks, e.largest[b.index]
+	// A method's ring may be idle, so it is not blamed for what a key explains.
+	if _, hot := e.hotKeyOf(b, b.RingShare); hot {
+		onRing = ringShare{b.RingShare, e.Config.Replicas}
+	}
 	owned, byRing, byWeight := float64(own.Owner), e.demand*onRing.share, e.demand*b.FairShare
 
 	most := 0.0
@@ -142,8 +140,10 @@ func (e evidence) explain(b backend) (d diagnosis, ok bool) {
 	}
 	consider(min(owned, byRing)-byWeight, onRing.share/b.FairShare >= lopsidedAt(len(e.Backends), onRing.replicas),
 		func() diagnosis { return lopsidedRing(e.channel, b, onRing) })
-	consider(owned-byRing, all.keyed() > 0 && e.excessive(owned/e.demand, onRing.share, all.keyed()),
-		func() diagnosis { return e.explainKeys(b) })
+	// Keys and ring can overload a backend together when neither would alone.
+	keysMatter := owned >= unevenLoad*byRing || owned-byRing >= byRing-byWeight
+	consider(owned-byRing, all.keyed() > 0 && keysMatter && beyondChance(owned/e.demand, onRing.share, float64(all.keyed()), len(e.Backends)),
+		func() diagnosis { return e.explainKeys(b, onRing.share) })
 	consider(float64(own.Diverted()), fraction(own.Diverted(), own.Total) >= notableShare,
 		func() diagnosis { return diverted(e.channel, own) })
 	consider(float64(own.NoKey)-float64(all.NoKey)*b.FairShare, fraction(own.NoKey, own.Total) >= notableShare && e.excessive(fraction(own.NoKey, all.NoKey), b.FairShare, all.NoKey),
@@ -158,29 +158,4 @@ func lopsidedAt(backends, replicas int) float64 {
 		return unevenLoad
 	}
 	return max(unevenLoad, ordinaryPeak(backends, replicas))
-}
-
-// explainKeys says why a backend's keys draw more calls than its ring share.
-func (e evidence) explainKeys(b backend) diagnosis {
-	keyed, distinct := float64(e.RecentPicks.keyed()), float64(e.DistinctKeys)
-	if distinct == 0 {
-		return unevenKeys(e.channel, b)
-	}
-	observed, expected := float64(b.RecentPicks.Owner)/e.demand, e.largest[b.index].share
-
-	if i := slices.IndexFunc(e.HotKeys, func(k hotKey) bool { return k.Owner == b.ID }); i >= 0 {
-		key := e.HotKeys[i]
-		// Only a third, because a small sample can miss much of a key's share.
-		explainsExcess := key.Share >= (observed-expected)/3
-		standsOut := key.Share*(distinct-1) >= hotKeyFactor*(1-key.Share) &&
-			beyondChance(key.Share, 1/distinct, keyed/callsPerSample, e.DistinctKeys)
-		if explainsExcess && standsOut {
-			return oneHotKey(b, key)
-		}
-	}
-	// Keys are too few when that many, all equally busy, could fall so by chance.
-	if keyed >= minCallsPerKey*distinct && !beyondChance(observed, expected, distinct, len(e.Backends)) {
-		return fewKeys(e.channel, b)
-	}
-	return unevenKeys(e.channel, b)
 }

@@ -106,6 +106,12 @@ func TestNamesTheCauseInAnyFleet(t *testing.T) {
 					m.sendHotKey(fmt.Sprint(key), calls/8, calls)
 				}
 			}},
+			{causeFewKeys, 160, func(m *model) {
+				for key := range 8 {
+					m.sendHotKey(fmt.Sprint(key), calls/8, calls*51/50)
+				}
+				m.sendKeys(random, calls/50, 1)
+			}},
 			{causeFewKeys, 160, func(m *model) { m.sendHotKey("only", calls, calls) }},
 			{causeHotKey, 160, func(m *model) {
 				m.sendHotKey("hot", calls/5, calls)
@@ -124,6 +130,25 @@ func TestNamesTheCauseInAnyFleet(t *testing.T) {
 				t.Errorf("%d backends: diagnosis is %+v, want the cause %s", backends, got, test.want)
 			}
 		}
+	}
+}
+
+// On two backends, such a key adds at most a fifth to its owner's ring share.
+func TestAHotKeyOnTwoBackendsIsNotPutDownToChance(t *testing.T) {
+	random, overloaded := rand.New(rand.NewPCG(9, 10)), 0
+	for range 20 {
+		m := newModel(t, randomFleet(random, 2, 1), 160)
+		m.sendHotKey("hot", 4000, 20_000)
+		m.sendKeys(random, 16_000, 1)
+		if c := newChannel(m.Snapshot); busiestFirst(c.Backends)[0].Load >= unevenLoad {
+			overloaded++
+			if got := diagnose(c); got.Cause != causeHotKey {
+				t.Errorf("diagnosis is %+v, want the hot key", got)
+			}
+		}
+	}
+	if overloaded == 0 {
+		t.Error("no backend was overloaded")
 	}
 }
 

@@ -64,7 +64,7 @@ func lookUp(c *channel, key, method text) *lookup {
 			l.Successors = append(l.Successors, b.ID)
 		}
 		if rules.Failover == "none" {
-			order = order[:1]
+			order, rules.BoundedLoad = order[:1], nil
 		}
 		l.route(order, boundOf(c, rules.BoundedLoad))
 	}

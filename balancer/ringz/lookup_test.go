@@ -93,6 +93,15 @@ func TestLookupFollowsBoundedLoad(t *testing.T) {
 	}
 }
 
+func TestLookupIgnoresTheBoundWithoutFailover(t *testing.T) {
+	hold := startFleet(t, `{"boundedLoad":{},"methods":[{"name":"`+unaryCall+`","failover":"none"}]}`, caches(4)).holdCalls(t)
+	for range 20 {
+		if l := getLookup(t, "k", unaryCall); l.Outcome != outcomeOwner || text(hold("k")) != l.Backend {
+			t.Fatalf("lookup is %+v, want the owner", l)
+		}
+	}
+}
+
 func TestLookupSaysWhenACallWouldWait(t *testing.T) {
 	for name, test := range map[string]struct {
 		config string
@@ -126,4 +135,5 @@ func TestLookupTakesAMethodAsPeopleTypeIt(t *testing.T) {
 		}
 	}
 	wantText(t, getPage(t, Handler(), "?key=k+&method=/shop.Cart/Get"), "16 points", "starts or ends with white space")
+	wantText(t, getPage(t, Handler(), "?key=CORP%5C%5Calice"), "Each backslash that you type is hashed as it is")
 }

@@ -78,7 +78,7 @@ func (d diagnosis) Tone() string {
 		return "good"
 	case causeTooFewCalls:
 		return "quiet"
-	case causeUnavailable:
+	case causeUnavailable, causeBadKey:
 		return "bad"
 	default:
 		return "warn"
@@ -109,3 +109,6 @@ func (s section) Methods() []text {
 
 // Padded reports whether the key may have been pasted with a stray space.
 func (l *lookup) Padded() bool { return strings.TrimSpace(string(l.Key)) != string(l.Key) }
+
+// Escaped reports whether the key may have been copied, escapes and all, from this page.
+func (l *lookup) Escaped() bool { return strings.Contains(string(l.Key), `\`) }
