@@ -66,7 +66,7 @@ groups:
       # Compares the calls for a backend's own keys with what its ring share
       # predicts, client by client. The share allows for weights. Calls taken over
       # from a dead backend are not its own, and calls that failed stay in the
-      # total, so an outage does not look like skew.
+      # total, so an outage does not look like skew. Calls with no key are left out.
       - alert: ConsistentHashSkew
         expr: |
           (sum by (target, backend) (rate(grpc_lb_consistent_hash_picks_total{reason="owner"}[5m])) > 1)
@@ -75,8 +75,8 @@ groups:
             grpc_lb_consistent_hash_ring_share_ratio
             * ignoring (backend) group_left ()
             (
-              sum without (backend, reason) (rate(grpc_lb_consistent_hash_picks_total[5m]))
-              + sum without (cause) (rate(grpc_lb_consistent_hash_failed_picks_total[5m]))
+              sum without (backend, reason) (rate(grpc_lb_consistent_hash_picks_total{reason!="no_key"}[5m]))
+              + sum without (cause) (rate(grpc_lb_consistent_hash_failed_picks_total{cause=~"owner_down|all_down"}[5m]))
             )
           )
           > 1.5

@@ -49,6 +49,32 @@ tests:
               summary: light of cache gets 2.5 times the calls that its ring share predicts.
               description: *description
 
+  - name: calls with no key do not hide a hot backend
+    interval: 1m
+    input_series:
+      - series: grpc_lb_consistent_hash_ring_share_ratio{job="web", instance="a", target="cache", backend="b0"}
+        values: 0.5x30
+      - series: grpc_lb_consistent_hash_ring_share_ratio{job="web", instance="a", target="cache", backend="b1"}
+        values: 0.5x30
+      - series: grpc_lb_consistent_hash_picks_total{job="web", instance="a", target="cache", backend="b0", reason="owner"}
+        values: 0+5400x30
+      - series: grpc_lb_consistent_hash_picks_total{job="web", instance="a", target="cache", backend="b1", reason="owner"}
+        values: 0+600x30
+      - series: grpc_lb_consistent_hash_picks_total{job="web", instance="a", target="cache", backend="b1", reason="no_key"}
+        values: 0+6000x30
+      - series: grpc_lb_consistent_hash_failed_picks_total{job="web", instance="a", target="cache", cause="missing_key"}
+        values: 0+6000x30
+      - series: grpc_lb_consistent_hash_failed_picks_total{job="web", instance="a", target="cache", cause="owner_down"}
+        values: 0+0x30
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: ConsistentHashSkew
+        exp_alerts:
+          - exp_labels: {severity: warning, target: cache, backend: b0}
+            exp_annotations:
+              summary: b0 of cache gets 1.8 times the calls that its ring share predicts.
+              description: *description
+
   - name: traffic in proportion to weights is quiet
     interval: 1m
     input_series:
