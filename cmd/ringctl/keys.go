@@ -25,11 +25,15 @@ func (c *console) eachKey(r io.Reader, use func(key string) error) error {
 	return readKeys(r, func(key string, line int) error {
 		if !warned && misleading(key) {
 			warned = true
-			c.warn(fmt.Sprintf("keys with outer spaces, hidden characters or bytes that are not UTF-8 "+
-				"are hashed as they are; the first is %+.40q on line %d", key, line))
+			c.warn(fmt.Sprintf("%s on line %d", misleadingKeyWarning(key), line))
 		}
 		return use(key)
 	})
+}
+
+func misleadingKeyWarning(first string) string {
+	return fmt.Sprintf("keys with outer spaces, hidden characters or bytes that are not UTF-8 "+
+		"are hashed as they are; the first is %+.40q", first)
 }
 
 // readKeys calls use with each line of r that is not empty, as soon as the

@@ -17,6 +17,8 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -114,7 +116,11 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		return statusOK
 	}
 	if err = cmp.Or(err, line.check()); err != nil {
-		c.say("error", fmt.Sprintf("%v (see ringctl --help)", err))
+		advice := "see ringctl --help"
+		if slices.Contains(args, "owner") && strings.HasPrefix(err.Error(), "unknown flag") {
+			advice = "put -- before keys that start with a dash, or " + advice
+		}
+		c.say("error", fmt.Sprintf("%v (%s)", err, advice))
 		return statusBadUsage
 	}
 	err = command.Run(&line.options, c)

@@ -108,6 +108,7 @@ func TestBadUsageNamesItsCause(t *testing.T) {
 		"diff a b --new-replicas=65537":   "--new-replicas is 65537",
 		"owner a --key-hash=sha1":         `"md5","xxhash"`,
 		"owner a --successors=-1":         "--successors is -1",
+		"owner a -42":                     "put -- before keys",
 		"owner a --timeout=0s":            "--timeout is 0s",
 		"shares a --balance=1":            "want a ratio above 1",
 		"shares a --balance=NaN":          "--balance",

@@ -52,6 +52,9 @@ func (c *ownerCommand) Run(o *options, con *console) error {
 	if slices.Contains(c.Keys, "") {
 		con.warn(`an empty key has an owner only when onMissingKey is "hash"`)
 	}
+	if i := slices.IndexFunc(c.Keys, func(key string) bool { return key != "" && misleading(key) }); i >= 0 {
+		con.warn(misleadingKeyWarning(c.Keys[i]))
+	}
 	for _, key := range c.Keys {
 		if err := answer(key); err != nil {
 			return err

@@ -188,3 +188,7 @@ func TestOwnerLeavesQuietlyWhenItsPipeCloses(t *testing.T) {
 		t.Errorf("printed %q and %q, and ended with %v", line, stderr.String(), err)
 	}
 }
+
+func TestOwnerWarnsOfAPaddedArgument(t *testing.T) {
+	wantText(t, ringctl("", "owner", threeBackends, "alice", "bob\r").stderr, `hashed as they are; the first is "bob\r"`)
+}

@@ -66,6 +66,8 @@ func parseTarget(text string) (resolver.Target, error) {
 	switch {
 	case text == "":
 		return resolver.Target{}, errors.New("the target is empty")
+	case text == standardInput:
+		return resolver.Target{}, errors.New("a target cannot be standard input; save the backends in a file")
 	case builders[scheme] != nil:
 		u, err := url.Parse(text)
 		if err != nil {
@@ -74,6 +76,9 @@ func parseTarget(text string) (resolver.Target, error) {
 		return resolver.Target{URL: *u}, nil
 	case hostport.Check(first) == nil:
 		return resolver.Target{}, errors.New("an address is not a target; put static:/// before it, or dnspoll:/// to look it up")
+	case scheme != "" && strings.HasPrefix(text[len(scheme):], "://"):
+		return resolver.Target{}, fmt.Errorf("unknown scheme %q; want static, file, dnspoll (for DNS) or zookeeper, "+
+			"or list the backends in a file", scheme)
 	case scheme != "":
 		return resolver.Target{}, fmt.Errorf("unknown scheme %q; want static, file, dnspoll, zookeeper or a path, "+
 			"with ./ before it if it has a colon", scheme)

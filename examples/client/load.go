@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/examples/internal/cache"
 	"github.com/grpchash/grpchash/examples/internal/cache/cachepb"
 )
@@ -30,7 +31,9 @@ func (l load) send(ctx context.Context, client cachepb.CacheClient) error {
 		select {
 		case <-pace.C:
 			read, err := l.read(ctx, client, fmt.Sprintf("user-%d", sent%l.keys))
-			sent++
+			if sent++; sent == 1 {
+				logWarnings() // the policy starts with the first call
+			}
 			recent.add(read, err)
 			total.add(read, err)
 		case <-report.C:
@@ -51,6 +54,15 @@ func (l load) read(ctx context.Context, client cachepb.CacheClient, key string) 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), l.timeout)
 	defer cancel()
 	return cache.ReadThrough(ctx, client, key)
+}
+
+// logWarnings shows what the policy ignored, such as a misspelt config field.
+func logWarnings() {
+	for _, channel := range consistenthash.Snapshots() {
+		for _, warning := range channel.Warnings {
+			slog.Warn("policy", "warning", warning)
+		}
+	}
 }
 
 type tally struct {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -63,6 +64,9 @@ func main() {
 func run(ctx context.Context, o options) error {
 	if l := o.load; l.keys <= 0 || l.interval <= 0 || l.timeout <= 0 || l.reads < 0 {
 		return errors.New("-keys, -interval and -timeout must be positive, and -reads cannot be negative")
+	}
+	if err := json.Unmarshal([]byte(o.config), new(json.RawMessage)); err != nil {
+		return fmt.Errorf("-config is not JSON: %w", err)
 	}
 	conn, err := dial(o.target, o.config)
 	if err != nil {

@@ -157,6 +157,8 @@ func TestClientExplainsFailure(t *testing.T) {
 	}{
 		{"no server is up", []string{"-reads", "2"}, 1, `backends are down(?s:.*)client: 2 of 2 reads failed`},
 		{"bad config", []string{"-config", `{"replicas":1}`}, 1, "replicas"},
+		{"empty config", []string{"-config", ""}, 1, "-config is not JSON"},
+		{"misspelt field", []string{"-reads", "1", "-config", `{"replica":4}`}, 1, `warning=.*replica`},
 		{"no keys", []string{"-keys", "0"}, 1, "must be positive"},
 		{"port in use", []string{"-http", address}, 1, "choose another address with -http"},
 		{"stray argument", []string{"alice"}, 2, `unexpected argument "alice"`},

@@ -1,6 +1,7 @@
 package dnspoll_test
 
 import (
+	"fmt"
 	"log"
 
 	"google.golang.org/grpc"
@@ -20,4 +21,8 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer conn.Close()
+
+	// The name is looked up at the first call.
+	fmt.Println(conn.GetState())
+	// Output: IDLE
 }
