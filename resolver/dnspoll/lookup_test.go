@@ -147,6 +147,20 @@ func TestFailedOrPartialAnswerLeavesTheList(t *testing.T) {
 		answer.Truncated, answer.Answers = true, answer.Answers[:1]
 		return true
 	}
+	refer := func(answer *dnsmessage.Message) bool {
+		answer.Authoritative, answer.Answers = false, nil
+		return true
+	}
+	malformed := func(answer *dnsmessage.Message) bool {
+		answer.Answers[1].Body = &dnsmessage.UnknownResource{Type: dnsmessage.TypeA, Data: []byte{127}}
+		return true
+	}
+	// Each answer over UDP sends the client to TCP, where it gets none.
+	overUDP := false
+	hangUpOnTCP := func(answer *dnsmessage.Message) bool {
+		overUDP = !overUDP
+		return overUDP && cutShort(answer)
+	}
 	for name, tt := range map[string]struct {
 		endpoint string
 		fault    fault
@@ -158,6 +172,9 @@ func TestFailedOrPartialAnswerLeavesTheList(t *testing.T) {
 		"AAAA is refused":     {byAddress, only(service, dnsmessage.TypeAAAA, refuse), "Refused"},
 		"AAAA times out":      {byAddress, only(service, dnsmessage.TypeAAAA, silence), "timeout"},
 		"A is cut short":      {byAddress, only(service, dnsmessage.TypeA, cutShort), "do not fit"},
+		"A is referred":       {byAddress, only(service, dnsmessage.TypeA, refer), "nor recurses"},
+		"A is malformed":      {byAddress, only(service, dnsmessage.TypeA, malformed), "malformed"},
+		"TCP hangs up":        {byAddress, only(service, dnsmessage.TypeA, hangUpOnTCP), "EOF"},
 		"SRV fails":           {bySRV, servFail, "ServerFailure"},
 		"SRV is cut short":    {bySRV, only(srvService, dnsmessage.TypeSRV, cutShort), "do not fit"},
 		"one host fails":      {bySRV, only("a.test", dnsmessage.TypeA, servFail), "lookup a.test."},

@@ -128,8 +128,9 @@ func (s *dnsServer) serveTCP(listener net.Listener) {
 		var length uint16
 		if binary.Read(conn, binary.BigEndian, &length) == nil {
 			query, _ := io.ReadAll(io.LimitReader(conn, int64(length)))
-			answer := s.answer(query, 65535)
-			_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...))
+			if answer := s.answer(query, 65535); answer != nil {
+				_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...))
+			}
 		}
 		conn.Close()
 	}
