@@ -15,28 +15,41 @@ import (
 	"k8s.io/client-go/transport"
 )
 
-// loadConfig finds the cluster and the default namespace as kubectl does.
-func loadConfig() (config *rest.Config, namespace string, err error) {
+// A place is where a kubeconfig or a pod's environment points.
+type place struct {
+	config    *rest.Config
+	context   string // empty in a pod
+	namespace string
+}
+
+// locate finds the cluster and the default namespace as kubectl does. It uses
+// the current context unless given one.
+func locate(context string) (place, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.MigrationRules = nil     // they write to the home directory
 	rules.WarnIfAllMissing = false // it would be logged at every retry
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
-	if config, err = loader.ClientConfig(); err == nil {
-		namespace, _, err = loader.Namespace()
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
+	file, err := loader.RawConfig()
+	p := place{context: cmp.Or(context, file.CurrentContext)}
+	if err == nil {
+		p.config, err = loader.ClientConfig()
+	}
+	if err == nil {
+		p.namespace, _, err = loader.Namespace()
 	}
 	switch {
 	case clientcmd.IsEmptyConfig(err):
-		return nil, "", errors.New("found no cluster or credentials: in a pod, mount the service account's token " +
+		return place{}, errors.New("found no cluster or credentials: in a pod, mount the service account's token " +
 			"(automountServiceAccountToken); elsewhere, set KUBECONFIG to a file with a current context, or use WithConfig")
 	case err != nil:
-		return nil, "", fmt.Errorf("loading the kubeconfig or the pod's credentials: %w", err)
+		return place{}, fmt.Errorf("loading the kubeconfig or the pod's credentials: %w", err)
 	}
-	return config, namespace, nil
+	return p, nil
 }
 
 // newClient returns a client for EndpointSlices alone: client-go's typed client
 // links every API group. Call hangUp after cancelling its requests.
-func newClient(config *rest.Config) (client *rest.RESTClient, hangUp func(), err error) {
+func newClient(config *rest.Config, turn chan struct{}) (client *rest.RESTClient, hangUp func(), err error) {
 	scheme := runtime.NewScheme()
 	if err := discoveryv1.AddToScheme(scheme); err != nil {
 		return nil, nil, err
@@ -49,7 +62,7 @@ func newClient(config *rest.Config) (client *rest.RESTClient, hangUp func(), err
 		AcceptContentTypes:   runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON,
 		NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
 	}
-	t, err := newTransport(&own)
+	t, err := newTransport(&own, turn)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -62,9 +75,12 @@ func newClient(config *rest.Config) (client *rest.RESTClient, hangUp func(), err
 type privateTransport struct {
 	connections   *http.Transport
 	authenticated http.RoundTripper
+	// turn is held by the request that awaits its answer, so that retries do not
+	// pile up behind a credential plugin that hangs.
+	turn chan struct{}
 }
 
-func newTransport(config *rest.Config) (privateTransport, error) {
+func newTransport(config *rest.Config, turn chan struct{}) (privateTransport, error) {
 	settings, err := config.TransportConfig()
 	if err != nil {
 		return privateTransport{}, err
@@ -91,7 +107,7 @@ func newTransport(config *rest.Config) (privateTransport, error) {
 		base = connections
 	}
 	authenticated, err := transport.HTTPWrappersForConfig(settings, base)
-	return privateTransport{connections, authenticated}, err
+	return privateTransport{connections, authenticated, turn}, err
 }
 
 // hangUp also stops the dials of cancelled requests.
@@ -105,8 +121,14 @@ func (t privateTransport) RoundTrip(request *http.Request) (*http.Response, erro
 		err      error
 	}
 	ctx, results := request.Context(), make(chan result)
+	select {
+	case t.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	go func() {
 		response, err := t.authenticated.RoundTrip(request)
+		<-t.turn
 		select {
 		case results <- result{response, err}:
 		case <-ctx.Done():

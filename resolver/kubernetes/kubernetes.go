@@ -73,7 +73,8 @@ func (b builder) Build(target resolver.Target, cc resolver.ClientConn, _ resolve
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; the form is kubernetes:///service.namespace:port", Scheme, err)
 	}
-	return watch.Start(cc, Scheme, watch.DefaultMaxRetryDelay, source{b, service}.run), nil
+	s := &source{builder: b, service: service, turn: make(chan struct{}, 1)}
+	return watch.Start(cc, Scheme, watch.DefaultMaxRetryDelay, s.run), nil
 }
 
 // OverrideAuthority leaves out the port, since a port's name is not valid in an authority.

@@ -27,44 +27,52 @@ var errInterrupted = errors.New("the watch was interrupted")
 type source struct {
 	builder
 	service service
+	// context is the kubeconfig's context that gave the first list. Keeping it and
+	// its namespace stops "kubectl config use-context" from moving a live channel.
+	context string
+	turn    chan struct{} // see privateTransport
 }
 
 // run lists the Service's slices and then follows them. Each run loads the
 // config afresh, so that repaired credentials need no restart.
-func (s source) run(ctx context.Context, feed *watch.Feed) error {
-	if s.config == nil {
-		config, namespace, err := loadConfig()
+func (s *source) run(ctx context.Context, feed *watch.Feed) error {
+	m := mirror{source: *s, feed: feed}
+	if m.config == nil {
+		p, err := locate(s.context)
 		if err != nil {
 			return err
 		}
-		s.config, s.service.namespace = config, cmp.Or(s.service.namespace, namespace)
+		m.config, m.context, m.service.namespace = p.config, p.context, cmp.Or(s.service.namespace, p.namespace)
 	}
-	client, hangUp, err := newClient(s.config)
+	client, hangUp, err := newClient(m.config, s.turn)
 	if err != nil {
 		return fmt.Errorf("the config for the API server is unusable: %w", err)
 	}
 	defer hangUp()
 
-	m := mirror{source: s, client: client, feed: feed}
+	m.client = client
 	if err := m.list(ctx); err != nil {
-		return s.explain("listing", err)
+		return m.explain("listing", err)
 	}
+	s.context, s.service = m.context, m.service
 	for err == nil {
 		err = m.watch(ctx)
 	}
 	if errors.Is(err, errInterrupted) {
 		return nil
 	}
-	return s.explain("watching", err)
+	return m.explain("watching", err)
 }
 
-func (s source) explain(action string, err error) error {
+func (s *source) explain(action string, err error) error {
 	var advice string
 	switch {
 	case apierrors.IsForbidden(err):
 		advice = "; bind this identity to a Role in that namespace that allows list and watch on endpointslices.discovery.k8s.io"
 	case apierrors.IsUnauthorized(err):
 		advice = "; the API server refused the credentials, so check the service account's token or the kubeconfig's user"
+	case errors.Is(err, context.DeadlineExceeded):
+		advice = "; check the API server, and any credential plugin that may be waiting"
 	}
 	return fmt.Errorf("%s the EndpointSlices of Service %q in namespace %q: %w%s", action, s.service.name, s.service.namespace, err, advice)
 }

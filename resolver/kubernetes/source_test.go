@@ -9,7 +9,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/watch/watchtest"
 )
 
 // A fakeAPI misbehaves in ways that a real API server cannot be made to. Its
@@ -187,4 +190,58 @@ func TestCloseDoesNotWaitForCredentials(t *testing.T) {
 	awaitAtLeast(t, 1, "requests for credentials", &asked)
 	must(t, conn.Close())
 	close(loggedIn)
+}
+
+func TestRetriesDoNotPileUpBehindCredentials(t *testing.T) {
+	t.Parallel()
+	api := startFakeAPI(t, hang)
+	var asked atomic.Int32
+	loggedIn := make(chan struct{})
+	api.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripperFunc(func(r *http.Request) (*http.Response, error) {
+			asked.Add(1)
+			<-loggedIn
+			return next.RoundTrip(r)
+		})
+	})
+	cc, _ := watchtest.Build(t, briefWatches(api.config, 200*time.Millisecond), "kubernetes:///cart.shop:grpc")
+	testkit.Eventually(t, "three failures", func() error {
+		if errs := cc.Errors(); len(errs) < 3 || !strings.Contains(errs[2].Error(), "credential plugin") {
+			return fmt.Errorf("got %v", errs)
+		}
+		return nil
+	})
+	if n := asked.Load(); n != 1 {
+		t.Errorf("%d requests wait for credentials, want 1", n)
+	}
+	close(loggedIn)
+	awaitAtLeast(t, 1, "watches", &api.watches)
+}
+
+func TestChannelStaysWithItsFirstContext(t *testing.T) {
+	switched := make(chan struct{})
+	staging := startFakeAPI(t, func(_ *fakeAPI, _ http.ResponseWriter, r *http.Request) {
+		select {
+		case <-switched:
+		case <-r.Context().Done():
+		}
+	})
+	production := startFakeAPI(t, hang)
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	t.Setenv("KUBECONFIG", path)
+	useContext := func(name string) {
+		must(t, os.WriteFile(path, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": %q,
+			"clusters": [{"name": "s", "cluster": {"server": %q}}, {"name": "p", "cluster": {"server": %q}}],
+			"contexts": [{"name": "staging", "context": {"cluster": "s"}}, {"name": "production", "context": {"cluster": "p"}}]}`,
+			name, staging.config.Host, production.config.Host), 0o600))
+	}
+	useContext("staging")
+	watchtest.Build(t, NewBuilder(), "kubernetes:///cart:grpc")
+	awaitAtLeast(t, 1, "watches", &staging.watches)
+	useContext("production")
+	close(switched)
+	awaitAtLeast(t, 2, "lists", &staging.lists)
+	if n := production.lists.Load(); n > 0 {
+		t.Errorf("the other cluster was asked for %d lists", n)
+	}
 }
