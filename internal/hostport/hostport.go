@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,8 +26,8 @@ func Check(address string) error {
 	if err != nil {
 		return fmt.Errorf("address %q is not host:port (write IPv6 as [::1]:50051)", address)
 	}
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return fmt.Errorf("address %q has port %q; want 1 to 65535", address, port)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || port[0] == '0' {
+		return fmt.Errorf("address %q has port %q; want 1 to 65535, with no leading zero", address, port)
 	}
 	if strings.HasPrefix(address, "[") {
 		if ip, err := netip.ParseAddr(host); err != nil || !ip.Is6() || strings.ContainsFunc(ip.Zone(), notInHostName) {
@@ -34,8 +35,20 @@ func Check(address string) error {
 		}
 	} else if host == "" || strings.ContainsFunc(host, notInHostName) {
 		return fmt.Errorf("address %+q has host %+q; want an IP address or a name of ASCII letters, digits, '.', '-' and '_'", address, host)
+	} else if mistyped(host) {
+		return fmt.Errorf("address %q has host %q, which is neither an IP address nor a valid name", address, host)
 	}
 	return nil
+}
+
+// mistyped catches slips such as 10.0.0.256 and a..b, which would move keys.
+func mistyped(host string) bool {
+	if strings.Trim(host, "0123456789.") == "" {
+		_, err := netip.ParseAddr(host)
+		return err != nil
+	}
+	labels := strings.Split(strings.TrimSuffix(host, "."), ".")
+	return slices.ContainsFunc(labels, func(label string) bool { return label == "" || label[0] == '-' })
 }
 
 func notInHostName(r rune) bool {
@@ -48,8 +61,9 @@ func notInHostName(r rune) bool {
 // verified and addressed by its own host, unless the user names an authority.
 type PerBackendAuthority struct{}
 
-// noAuthority is never sent. It shows [Endpoint] that the user named none.
-const noAuthority = "per-backend.invalid"
+// noAuthority shows [Endpoint] that the user named none. It is sent only behind
+// a proxy, where gRPC drops ServerName, so it spells out the remedy.
+const noAuthority = "use-WithAuthority-behind-a-proxy.invalid"
 
 // OverrideAuthority implements [resolver.AuthorityOverrider].
 func (PerBackendAuthority) OverrideAuthority(resolver.Target) string { return noAuthority }

@@ -202,6 +202,20 @@ func TestHalfWrittenFileIsNeverServed(t *testing.T) {
 	}
 }
 
+func TestFileThatNeverRestsIsReported(t *testing.T) {
+	inTempDir(t, func(t *testing.T) {
+		write(t, listFile, "a:1")
+		cc := follow(t)
+		wantLists(t, cc, promisedDelay, "a:1")
+		for start := time.Now(); time.Since(start) < restlessTime+promisedDelay; {
+			write(t, listFile, "b:1 # written "+time.Now().String())
+			wantLists(t, cc, settleTime/2, "a:1")
+		}
+		wantLastError(t, cc, "keeps changing")
+		wantLists(t, cc, promisedDelay-settleTime/2, "a:1", "b:1")
+	})
+}
+
 func TestCloseDoesNotWaitForAFileToSettle(t *testing.T) {
 	inTempDir(t, func(t *testing.T) {
 		cc, r := watchtest.Build(t, NewBuilder(), "file:"+listFile)

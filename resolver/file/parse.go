@@ -47,7 +47,8 @@ func parse(content []byte) ([]backend, error) {
 	for line := range strings.Lines(lineEnds.Replace(string(text))) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimSpace(line); line == "" {
+		// Files joined with cat each bring a byte-order mark.
+		if line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")); line == "" {
 			continue
 		}
 		if err := list.add(line, number); err != nil {
@@ -89,6 +90,9 @@ func (l *backendList) add(line string, number int) error {
 
 // parseLine takes a line that has no comment and is not blank.
 func parseLine(line string) (backend, error) {
+	if strings.ContainsAny(line, "\x00\ufffd") {
+		return backend{}, errors.New("there are NUL bytes or bytes that are not UTF-8; save the file as UTF-8")
+	}
 	fields := strings.Fields(spacedEquals.ReplaceAllString(line, "="))
 	b := backend{address: fields[0]}
 	if err := hostport.Check(b.address); err != nil {

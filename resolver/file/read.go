@@ -16,6 +16,8 @@ const (
 	pollInterval = 250 * time.Millisecond
 	// settleTime is how long new content must stay the same to count as whole.
 	settleTime = time.Second
+	// restlessTime is how long a file may go on changing before that is reported.
+	restlessTime = 30 * time.Second
 )
 
 // read returns the file's content and when it was last modified. It opens the
@@ -63,7 +65,7 @@ func quietTime(first bool, modified time.Time) time.Duration {
 // settle returns content if the file still holds it after quiet. Otherwise it
 // returns the next content that stays the same for settleTime.
 func settle(ctx context.Context, path string, content []byte, quiet time.Duration) ([]byte, error) {
-	for quiet > 0 {
+	for started := time.Now(); quiet > 0; {
 		pause := min(pollInterval, quiet)
 		select {
 		case <-ctx.Done():
@@ -76,6 +78,9 @@ func settle(ctx context.Context, path string, content []byte, quiet time.Duratio
 			return nil, err
 		}
 		if !bytes.Equal(latest, content) {
+			if time.Since(started) > restlessTime {
+				return nil, fmt.Errorf("%q keeps changing; it is used once it has stayed the same for %v", path, settleTime)
+			}
 			content, quiet = latest, settleTime
 		}
 	}
