@@ -56,6 +56,16 @@ func TestChanges(t *testing.T) {
 		client.awaitFailure("no tri or grpc provider")
 	})
 
+	run("a provider restarts disabled", func(_ *testing.T, registry zktest.Client, client client) {
+		registry.Put(providerPath(a, "timestamp=1000"), "")
+		registry.Put(providerPath(b, ""), "")
+		client.awaitBackends(a, b)
+		registry.Put(providerPath(a, "enabled=false&timestamp=2000"), "")
+		client.awaitBackends(b)
+		registry.Put(providerPath(a, "timestamp=3000"), "")
+		client.awaitBackends(a, b)
+	})
+
 	run("instances appear, join, change and leave", func(_ *testing.T, registry zktest.Client, client client) {
 		client.awaitFailure("no tri or grpc provider")
 		registry.Put(mappingAt, "other, app,\r\n")
@@ -129,7 +139,7 @@ func TestChanges(t *testing.T) {
 		}
 		testkit.Eventually(t, "a new session", func() error {
 			must(t, client.checkRoutes(dubboDefaults, a))
-			if n := server.Stat(t, "zk_watch_count"); n > 10 {
+			if n := server.Stat(t, "zk_watch_count"); n > maxUnusedWatches {
 				return fmt.Errorf("ZooKeeper has %d watches", n)
 			}
 			return nil

@@ -6,11 +6,16 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"syscall"
 	"time"
 )
 
-var errDisconnected = errors.New("lost the connection")
+var (
+	errDisconnected = errors.New("lost the connection")
+	errNotZooKeeper = errors.New("the answer is not ZooKeeper's; check the port, and whether it needs TLS")
+)
 
 // A link hands the zk package one open connection, and reports when that fails.
 // It stands in for zk's host provider, dialer and socket.
@@ -24,6 +29,8 @@ type link struct {
 	// Only zk touches these, from one goroutine at a time.
 	serversAsked int
 	greeted      bool
+	header       []byte // what zk has yet to read of the current message's header
+	bodyLeft     int64
 }
 
 func (*link) Init([]string) error { return nil }
@@ -46,14 +53,43 @@ func (l *link) dial(string, string, time.Duration) (net.Conn, error) {
 }
 
 func (l *link) Read(p []byte) (int, error) {
-	if !l.greeted {
-		l.greeted = true
-		if err := l.checkGreeting(); err != nil {
+	if len(l.header) == 0 && l.bodyLeft == 0 {
+		if err := l.readHeader(); err != nil {
 			return 0, l.broke(err)
 		}
 	}
-	n, err := l.reader.Read(p)
+	if len(l.header) > 0 {
+		n := copy(p, l.header)
+		l.header = l.header[n:]
+		return n, nil
+	}
+	n, err := l.reader.Read(p[:min(int64(len(p)), l.bodyLeft)])
+	l.bodyLeft -= int64(n)
 	return n, l.broke(err)
+}
+
+// readHeader starts the next message. It blanks a reply's zxid, which zk needs
+// only to reconnect, and stores in a data race with its own start-up.
+func (l *link) readHeader() error {
+	const headerSize = 4 + 4 + 8 + 4 // length, xid, zxid, error
+	if !l.greeted {
+		if err := l.checkGreeting(); err != nil {
+			return err
+		}
+	}
+	header := make([]byte, headerSize)
+	if _, err := io.ReadFull(l.reader, header); err != nil {
+		return err
+	}
+	bodySize := 4 + int64(binary.BigEndian.Uint32(header)) - headerSize
+	if bodySize < 0 {
+		return errNotZooKeeper // zk would panic
+	}
+	if l.greeted {
+		clear(header[8:16])
+	}
+	l.header, l.bodyLeft, l.greeted = header, bodySize, true
+	return nil
 }
 
 // Write leaves zk to learn of a failure from Read. It would answer a failed
@@ -64,15 +100,36 @@ func (l *link) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// checkGreeting refuses another kind of server. zk would take the first four
-// bytes of its answer for a length, and allocate up to 4 GB.
+// checkGreeting refuses another kind of server. zk would allocate whatever
+// lengths it found in the answer, and panic at a session with no timeout.
 func (l *link) checkGreeting() error {
-	const maxGreetingSize = 256
-	length, err := l.reader.Peek(4)
-	if err == nil && binary.BigEndian.Uint32(length) > maxGreetingSize {
-		return errors.New("the answer is not ZooKeeper's; check the port, and whether it needs TLS")
+	const maxSize = 256
+	var greeting struct {
+		Size, Version uint32
+		Timeout       int32
+		Session       int64
+		PasswordSize  uint32
 	}
-	return err
+	start, err := l.reader.Peek(4)
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		return fmt.Errorf("%w before any answer; the server may be starting, need TLS, or have reached maxClientCnxns", err)
+	}
+	if err != nil {
+		return err
+	}
+	if size := binary.BigEndian.Uint32(start); size > maxSize || 4+int(size) < binary.Size(greeting) {
+		return errNotZooKeeper
+	}
+	if start, err = l.reader.Peek(binary.Size(greeting)); err != nil {
+		return err
+	}
+	if _, err := binary.Decode(start, binary.BigEndian, &greeting); err != nil {
+		return err
+	}
+	if greeting.Version != 0 || greeting.PasswordSize > maxSize || greeting.Session != 0 && greeting.Timeout <= 0 {
+		return errNotZooKeeper
+	}
+	return nil
 }
 
 func (l *link) broke(err error) error {

@@ -56,13 +56,27 @@ func readListing(nodes *tree, t target) (*listing, error) {
 }
 
 func (l *listing) addProviderNodes(names []string) {
+	// A restarted server is listed twice until its old session expires, and may
+	// have been disabled in between.
+	registration := func(p provider) [4]string {
+		return [4]string{p.address, p.protocol, p.params["group"], p.params["version"]}
+	}
+	parsed, newest := map[string]provider{}, map[[4]string]string{}
+	skip := func(name string, err error) {
+		l.warnings.add("skipped provider node %s: %v", quote(withoutSecrets(name)), err)
+	}
 	for _, name := range slices.Sorted(slices.Values(names)) {
-		p, err := parseProvider(name)
-		if err == nil {
-			err = l.add(p)
+		if p, err := parseProvider(name); err != nil {
+			skip(name, err)
+		} else {
+			parsed[name], newest[registration(p)] = p, max(newest[registration(p)], p.params["timestamp"])
 		}
-		if err != nil {
-			l.warnings.add("skipped provider node %s: %v", quote(withoutSecrets(name)), err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(parsed)) {
+		if p := parsed[name]; p.params["timestamp"] == newest[registration(p)] {
+			if err := l.add(p); err != nil {
+				skip(name, err)
+			}
 		}
 	}
 }
@@ -141,7 +155,7 @@ func (l *listing) add(p provider) error {
 		l.disabled[p.address] = true
 		return nil
 	}
-	// A restarted server is listed twice until its old session expires.
+	// One server may offer several of the wanted groups or versions.
 	if old, ok := l.providers[p.address]; !ok || p.params["timestamp"] > old.params["timestamp"] {
 		l.providers[p.address] = p
 	}

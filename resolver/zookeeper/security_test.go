@@ -29,7 +29,7 @@ func TestDigestAuth(t *testing.T) {
 	backends := startFleet(t, a, b)
 
 	for _, options := range [][]Option{nil, {wrong}} {
-		callFailure := backends.dial(t, targetAt(server.Addr, ""), `{}`, options...).awaitFailure("not authenticated", providersAt)
+		callFailure := backends.dial(t, targetAt(server.Addr, ""), `{}`, options...).awaitFailure("not authenticated", providersAt, "WithDigestAuth")
 		_, registerErr := Register(t.Context(), target, Provider{Address: b}, options...)
 		if !errors.Is(registerErr, zk.ErrNoAuth) {
 			t.Errorf("Register without the password: %v, want %v", registerErr, zk.ErrNoAuth)

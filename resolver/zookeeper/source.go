@@ -46,7 +46,7 @@ func (s *source) run(ctx context.Context, feed *watch.Feed) error {
 	}
 	defer session.close()
 	nodes := newTree(session)
-	for reconnected := s.last != nil; nodes.unused() <= maxUnusedWatches; reconnected = false {
+	for reconnected := s.last != nil; ; reconnected = false {
 		nodes.refresh()
 		l, err := readListing(nodes, s.target)
 		if err != nil {
@@ -58,6 +58,9 @@ func (s *source) run(ctx context.Context, feed *watch.Feed) error {
 		}
 		s.last = l
 		s.publish(feed)
+		if nodes.unused() > maxUnusedWatches {
+			return nil
+		}
 
 		var graceOver <-chan time.Time
 		if len(s.awaited) > 0 {
@@ -70,7 +73,6 @@ func (s *source) run(ctx context.Context, feed *watch.Feed) error {
 			return context.Cause(session.ctx)
 		}
 	}
-	return nil
 }
 
 func (s *source) awaitLastProviders() {
