@@ -1,6 +1,7 @@
 module github.com/grpchash/grpchash
 
-go 1.26.0
+// Earlier releases of Go 1.26 cannot parse a URL with several host:port pairs.
+go 1.26.2
 
 require (
 	github.com/alecthomas/kong v1.17.0

@@ -1,6 +1,6 @@
 module github.com/grpchash/grpchash/interop_test/peers
 
-go 1.26.0
+go 1.26.2
 
 require (
 	github.com/authzed/consistent v0.4.0

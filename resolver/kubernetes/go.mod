@@ -1,6 +1,6 @@
 module github.com/grpchash/grpchash/resolver/kubernetes
 
-go 1.26.0
+go 1.26.2
 
 require (
 	github.com/grpchash/grpchash v0.0.0-20261225223034-e92330b02877
