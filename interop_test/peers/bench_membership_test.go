@@ -66,11 +66,13 @@ func addAndRemoveOne(b *testing.B, p policy, wake []balancer.PickInfo) func() co
 func BenchmarkUpdates(b *testing.B) {
 	wake := onePickEach(b, ringHash, 1000)
 	printRatioHeader()
-	costs := interleave(7, coldStart(b, ours, 1000, nil), coldStart(b, ringHash, 1000, wake), coldStart(b, ours, 10_000, nil))
+	costs := interleave(7, coldStart(b, ours, 1000, nil), coldStart(b, ringHash, 1000, wake), coldStart(b, ours, 10_000, nil), coldStart(b, authzed, 1000, nil))
 	printRatio("Cold start, 1000 backends", costs[0], ringHash.label, costs[1], 0.02)
+	printRatio("Cold start, 1000 backends", costs[0], authzed.label, costs[3], noTarget)
 	printRatio("Cold start, 10000 backends", costs[2], "ours, 1000", costs[0], 15)
-	costs = interleave(15, addAndRemoveOne(b, ours, nil), addAndRemoveOne(b, ringHash, wake))
+	costs = interleave(15, addAndRemoveOne(b, ours, nil), addAndRemoveOne(b, ringHash, wake), addAndRemoveOne(b, authzed, nil))
 	printRatio("Add or remove one of 1000", costs[0], ringHash.label, costs[1], 1)
+	printRatio("Add or remove one of 1000", costs[0], authzed.label, costs[2], noTarget)
 }
 
 // strayMoves returns the percentage of keys that go from one old backend to
@@ -134,9 +136,10 @@ func BenchmarkBalance(b *testing.B) {
 	printRow("Keys moved between unchanged backends, 10 to 11", percent(moved), percent(strayMoves(b, ringHash)), percent(strayMoves(b, authzed)), verdict(moved, 0))
 	byDefault := ourRing(b, `{}`)
 	peak := 1000 * slices.Max(byDefault.Shares())
-	printRow("Busiest of 1000 over the mean", number(peak), number(sampledPeak(b, ringHash)), number(sampledPeak(b, authzed)), verdict(peak, 1.35))
+	printRow("Busiest of 1000 over the mean, sampled", number(sampledPeak(b, ours)), number(sampledPeak(b, ringHash)), number(sampledPeak(b, authzed)), "")
+	printRow("The same, exact", number(peak), "", "", verdict(peak, 1.35))
 	peak = 1000 * slices.Max(ourRing(b, `{"replicas":4096}`).Shares())
-	printRow("The same with 4096 replicas", number(peak), "", "", verdict(peak, 1.07))
+	printRow("The same, exact, with 4096 replicas", number(peak), "", "", verdict(peak, 1.07))
 	size := bytesPerPoint(b, byDefault.Members())
 	printRow("Ring bytes for each point", number(size), "", "", verdict(size, 12))
 }

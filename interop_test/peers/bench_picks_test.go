@@ -70,6 +70,16 @@ func BenchmarkPicks(b *testing.B) {
 	bySize("Pick, 8 headers", ours.keyedBy(amongEightHeaders), ringHash.keyedBy(amongEightHeaders), 0.45)
 	bySize("Pick, `WithKey`", withKey, ringHash, 0.60)
 	bySize("Pick, `WithKey` and xxhash", withKey.configured("", `{"keyHash":"xxhash"}`), authzed, 0.50)
+	for _, peer := range []policy{ringHash, authzed} {
+		row("Pick, `WithKey` under 8 context values, 100 backends", withKey.underLayers(), peer.underLayers(), pickLoad{backends: 100}, noTarget)
+	}
+	row("Pick, 1 header under 8 context values, 100 backends", ours.underLayers(), ringHash.underLayers(), pickLoad{backends: 100}, noTarget)
+	longKeys := pickLoad{backends: 100}
+	for _, key := range benchKeys {
+		longKeys.keys = append(longKeys.keys, fmt.Sprintf("%0128s", key))
+	}
+	row("Pick, 1 header of 128 bytes, 100 backends", ours, ringHash, longKeys, noTarget)
+	row("The same with xxhash", ours.configured("", `{"keyHash":"xxhash"}`), ringHash, longKeys, noTarget)
 	row("Pick, 990 of 1000 down", ours, ringHash, pickLoad{backends: 1000, down: 990}, 0.25)
 	row("Pick, all 1000 down", ours, ringHash, pickLoad{backends: 1000, down: 1000, keys: benchKeys[:4096]}, noTarget)
 	comparePicks(b, "Pick, all 10000 down", ours, pickLoad{backends: 10_000, down: 10_000},
