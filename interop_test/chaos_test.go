@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -40,6 +41,8 @@ type chaos struct {
 	config  string
 	scraper *scraper
 	callers *load
+	// neverIdle keeps one policy alive. Idleness would free what it leaks.
+	neverIdle bool
 }
 
 func newChaos(t *testing.T, seed uint64) *chaos {
@@ -77,7 +80,8 @@ func (c *chaos) step() {
 	case action < 8:
 		c.listed = nil
 		for _, i := range c.random.Perm(len(c.servers))[:c.random.IntN(len(c.servers)+1)] {
-			name := []string{"", "a", "b", "c"}[c.random.IntN(4)]
+			unseen := strconv.FormatUint(c.random.Uint64(), 36)
+			name := []string{"", "a", "b", "c", unseen}[c.random.IntN(5)]
 			c.listed = append(c.listed, weighted(namedAt(name, c.servers[i].Addr), c.random.Uint32N(3)))
 		}
 		c.push()
@@ -92,7 +96,7 @@ func (c *chaos) step() {
 		s.Health.SetServingStatus("", []healthpb.HealthCheckResponse_ServingStatus{
 			healthpb.HealthCheckResponse_SERVING, healthpb.HealthCheckResponse_NOT_SERVING,
 		}[c.random.IntN(2)])
-	case action < 19:
+	case action < 19 || c.neverIdle:
 		c.scraper.scrape()
 	default:
 		c.stopCallers()
@@ -153,6 +157,8 @@ func TestSoak(t *testing.T) {
 		t.Skip("make soak runs it")
 	}
 	c := newChaos(t, 10)
+	c.neverIdle = true
+	policy := c.snapshot().ID
 	var heaps []uint64
 	var goroutines []int
 	for range 10 {
@@ -173,6 +179,9 @@ func TestSoak(t *testing.T) {
 		runtime.ReadMemStats(&memory)
 		heaps, goroutines = append(heaps, memory.HeapAlloc), append(goroutines, runtime.NumGoroutine())
 		t.Logf("%d steps; %.1f MB of heap, %d goroutines", steps, float64(memory.HeapAlloc)/1e6, runtime.NumGoroutine())
+	}
+	if now := c.snapshot().ID; now != policy {
+		t.Errorf("policy %d was replaced by %d, which hides its leaks", policy, now)
 	}
 	c.finish()
 	if slices.Min(heaps[7:]) > slices.Max(heaps[:3])*5/4 || slices.Min(goroutines[7:]) > slices.Max(goroutines[:3])*5/4 {

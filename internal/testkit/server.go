@@ -66,13 +66,21 @@ func Addrs(servers []*Server) []string {
 // nobody serves is a black hole: it accepts TCP and stays silent.
 func Listen(t testing.TB, address string) net.Listener {
 	t.Helper()
+	listener := listen(t, address)
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+// listen registers no cleanup, which would keep every listener of a server
+// that restarts thousands of times. The gRPC server closes its own.
+func listen(t testing.TB, address string) net.Listener {
+	t.Helper()
 	var listener net.Listener
 	// A port that was just freed may briefly be another connection's local end.
 	Eventually(t, "listening at "+address, func() (err error) {
 		listener, err = net.Listen("tcp", address)
 		return err
 	})
-	t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
 
@@ -93,7 +101,7 @@ func (s *Server) Drain() { s.grpc.Load().GracefulStop() }
 // Restart serves again at the same address, after Kill or Drain.
 func (s *Server) Restart(t testing.TB) {
 	t.Helper()
-	s.serve(Listen(t, s.Addr))
+	s.serve(listen(t, s.Addr))
 }
 
 // Connections returns how many connections the server has ever accepted.
