@@ -72,6 +72,16 @@ func TestEveryFieldIsParsedMergedAndPrinted(t *testing.T) {
 	}
 }
 
+// A setting that Config lacked would be lost from snapshots, the page and ringctl.
+func TestEverySettingOfARuleIsInConfig(t *testing.T) {
+	for field := range reflect.TypeFor[routing.Rule]().Fields() {
+		isSetting := field.IsExported() && field.Name != "Name" && field.Name != "XDS"
+		if _, found := reflect.TypeFor[Config]().FieldByName(field.Name); isSetting && !found {
+			t.Errorf("Config has no field %s", field.Name)
+		}
+	}
+}
+
 func TestEveryMethodFieldIsParsedMergedAndPrinted(t *testing.T) {
 	for field := range reflect.TypeFor[MethodConfig]().Fields() {
 		name := field.Name

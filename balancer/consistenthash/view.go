@@ -50,8 +50,7 @@ type Backend struct {
 // endpoints, once it had connected to them all. It is for tests, and for planning
 // a change. It dials nothing.
 func NewView(config Config, endpoints []resolver.Endpoint) (*View, error) {
-	text, _ := config.MarshalJSON() // Every value of every field has a JSON form.
-	parsed, err := lbconfig.Parse(text)
+	parsed, err := lbconfig.Parse(config.text())
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", Name, err)
 	}

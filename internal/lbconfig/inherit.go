@@ -20,8 +20,8 @@ func (c *Config) Effective(info resolverinfo.Info) *Config {
 	for name := range info.Methods {
 		entries[name] = nil
 	}
-	for _, m := range c.methods {
-		entries[m.name] = m.layer
+	for _, m := range c.Methods {
+		entries[m.Name] = m.layer
 	}
 
 	effective := &Config{top: complete(inherit(c.top), info.Defaults)}
@@ -33,7 +33,7 @@ func (c *Config) Effective(info resolverinfo.Info) *Config {
 				delete(l, s.name)
 			}
 		}
-		effective.methods = append(effective.methods, method{name, l})
+		effective.Methods = append(effective.Methods, Method{name, l})
 	}
 	return effective
 }
@@ -41,7 +41,7 @@ func (c *Config) Effective(info resolverinfo.Info) *Config {
 // Rules returns the top level's rule, then each method's, of an effective config.
 func (c *Config) Rules(target string) []routing.Rule {
 	rules := []routing.Rule{c.top.rule()}
-	for _, m := range c.methods {
+	for _, m := range c.Methods {
 		l := maps.Clone(m.layer)
 		for _, s := range settings {
 			if s.traits&byMethod == 0 {
@@ -49,7 +49,7 @@ func (c *Config) Rules(target string) []routing.Rule {
 			}
 		}
 		r := l.rule()
-		r.Name = m.name
+		r.Name = m.Name
 		rules = append(rules, r)
 	}
 	for i := range rules {
@@ -72,10 +72,10 @@ func RulesOf(config json.Marshaler, target string) ([]routing.Rule, error) {
 }
 
 // keySources are the settings that say where a call's arguments are.
-var keySources = []string{"header", "requestHashHeader", "argumentHeaders", "fields"}
+var keySources = []string{Header.name, RequestHashHeader.name, ArgumentHeaders.name, Fields.name}
 
 // hasList reports whether l gives each argument a header or a field of its own.
-func (l layer) hasList() bool { return l.has("argumentHeaders") || l.has("fields") }
+func (l layer) hasList() bool { return l.has(ArgumentHeaders.name) || l.has(Fields.name) }
 
 // inherit merges the user's layers, of which the last is the most specific.
 func inherit(layers ...layer) layer {
@@ -83,8 +83,8 @@ func inherit(layers ...layer) layer {
 	for _, l := range layers {
 		if slices.ContainsFunc(keySources, l.has) {
 			// Indices into one list of arguments mean nothing for another.
-			if !l.has("header") || merged.hasList() {
-				delete(merged, "arguments")
+			if !l.has(Header.name) || merged.hasList() {
+				delete(merged, Arguments.name)
 			}
 			for _, name := range keySources {
 				delete(merged, name)
@@ -106,16 +106,16 @@ func settleFailover(merged layer, layers []layer) {
 		// A limit of 0 is another way to say "none", so a more specific "next" lifts it.
 		if r.FailoverLimit != nil && (*r.FailoverLimit > 0 || failover != routing.FailoverNext) {
 			if failover == "" && r.Failover == "" {
-				delete(merged, "failover")
+				delete(merged, Failover.name)
 			}
-			merged["failoverLimit"] = l["failoverLimit"]
+			FailoverLimit.put(merged, r.FailoverLimit)
 			return
 		}
 		if failover = cmp.Or(failover, r.Failover); failover == routing.FailoverNone {
 			break
 		}
 	}
-	delete(merged, "failoverLimit")
+	delete(merged, FailoverLimit.name)
 }
 
 // complete adds to what the user wrote: first what the resolver asks for, most
@@ -124,41 +124,42 @@ func complete(written layer, asked ...resolverinfo.Settings) layer {
 	l := maps.Clone(defaults)
 	for _, a := range slices.Backward(asked) {
 		if a.Replicas != 0 {
-			l["replicas"] = encode(a.Replicas)
+			Replicas.put(l, a.Replicas)
 		}
 		// A provider numbers its method's arguments, which are not fields of one.
-		if a.Arguments != nil && !written.has("fields") {
-			l["arguments"] = encode(a.Arguments)
+		if a.Arguments != nil && !written.has(Fields.name) {
+			Arguments.put(l, a.Arguments)
 		}
 	}
 	maps.Copy(l, written)
 
 	r := l.rule()
 	fillKeySource(l, &r)
-	l["replicas"] = encode(r.Replicas / 4 * 4)
+	Replicas.put(l, r.Replicas/4*4)
 	if l.isRingHash() {
-		delete(l, "replicas")
-		delete(l, "keyHash")
+		delete(l, Replicas.name)
+		delete(l, KeyHash.name)
 		least, most := ringSizes(&r)
-		l["minRingSize"], l["maxRingSize"] = encode(least), encode(most)
+		MinRingSize.put(l, least)
+		MaxRingSize.put(l, most)
 	}
 	if b := r.BoundedLoad; b.On {
 		b.Factor = cmp.Or(b.Factor, defaultFactor)
 		b.MinInFlight = cmp.Or(b.MinInFlight, defaultMinInFlight)
-		l["boundedLoad"] = encode(bound(b))
+		BoundedLoad.put(l, b)
 	}
 	return l
 }
 
 func fillKeySource(l layer, r *routing.Rule) {
 	if !slices.ContainsFunc(keySources, l.has) {
-		l["header"] = encode(defaultHeader)
+		Header.put(l, defaultHeader)
 	}
-	if !l.has("arguments") {
+	if !l.has(Arguments.name) {
 		all := make([]int, max(len(r.ArgumentHeaders), len(r.Fields), 1))
 		for i := range all {
 			all[i] = i
 		}
-		l["arguments"] = encode(all)
+		Arguments.put(l, all)
 	}
 }

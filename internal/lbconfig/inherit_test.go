@@ -15,7 +15,7 @@ import (
 // service and itself. A client that reports that config must get the same rule.
 func ruleUnder(t *testing.T, layers [3]layer) *routing.Rule {
 	t.Helper()
-	written := Config{top: layers[0], methods: []method{{"/a.B/", layers[1]}, {"/a.B/C", layers[2]}}}
+	written := Config{top: layers[0], Methods: []Method{{"/a.B/", layers[1]}, {"/a.B/C", layers[2]}}}
 	var rules [2]*routing.Rule
 	text := written.Normalized()
 	for i := range rules {

@@ -22,8 +22,8 @@ func (c *Config) yieldTo(info resolverinfo.Info) (yielded *Config, warnings []st
 		return c, nil
 	}
 	written := make(map[string]layer)
-	for _, m := range c.methods {
-		written[m.name] = m.layer
+	for _, m := range c.Methods {
+		written[m.Name] = m.layer
 	}
 	yield := func(name string, l layer) layer {
 		l = maps.Clone(l)
@@ -35,22 +35,22 @@ func (c *Config) yieldTo(info resolverinfo.Info) (yielded *Config, warnings []st
 			delete(l, setting)
 		}
 		if o.Replicas {
-			drop("replicas", "hash.nodes", encode(info.Defaults.Replicas))
+			drop(Replicas.name, "hash.nodes", encode(info.Defaults.Replicas))
 		}
 		// A rule numbers a method's arguments, which are not fields of one.
-		if o.Arguments && !inherit(c.top, written[routing.ServiceOf(name)], l).has("fields") {
-			drop("arguments", "hash.arguments", encode(info.Defaults.Arguments))
+		if o.Arguments && !inherit(c.top, written[routing.ServiceOf(name)], l).has(Fields.name) {
+			drop(Arguments.name, "hash.arguments", encode(info.Defaults.Arguments))
 		}
 		return l
 	}
 
 	yielded = &Config{top: yield("", c.top)}
-	for _, m := range c.methods {
-		service := routing.ServiceOf(m.name)
-		if slices.Contains(o.Services, service) && (m.name == service || o.BeatsMethods) {
-			m.layer = yield(m.name, m.layer)
+	for _, m := range c.Methods {
+		service := routing.ServiceOf(m.Name)
+		if slices.Contains(o.Services, service) && (m.Name == service || o.BeatsMethods) {
+			m.layer = yield(m.Name, m.layer)
 		}
-		yielded.methods = append(yielded.methods, m)
+		yielded.Methods = append(yielded.Methods, m)
 	}
 	return yielded, warnings
 }

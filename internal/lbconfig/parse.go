@@ -3,12 +3,10 @@
 package lbconfig
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -25,15 +23,15 @@ type Config struct {
 	serviceconfig.LoadBalancingConfig
 	// Warnings name what Parse ignored.
 	Warnings []string
+	Methods  []Method
 
-	text    json.RawMessage // as it was written
-	top     layer
-	methods []method
+	text json.RawMessage // as it was written
+	top  layer
 }
 
-// A method is an entry of "methods".
-type method struct {
-	name string
+// A Method is an entry of "methods".
+type Method struct {
+	Name string
 	layer
 }
 
@@ -45,16 +43,16 @@ func Parse(text json.RawMessage) (*Config, error) {
 	entries, _ := read(top, "methods", parseMethodList)
 	for i, entry := range entries {
 		o := value{found, fmt.Sprintf("methods[%d]", i), entry}.open()
-		m := method{layer: readLayer(o, c.top)}
-		m.name, _ = read(o, "name", parseMethodName)
-		if m.name == "" {
+		m := Method{layer: readLayer(o, c.top)}
+		m.Name, _ = read(o, "name", parseMethodName)
+		if m.Name == "" {
 			o.failf("%sname is missing; %v", o.prefix, errMethodName)
-		} else if slices.ContainsFunc(c.methods, func(other method) bool { return other.name == m.name }) {
-			o.failf("%sname is %q, which an earlier entry has too", o.prefix, m.name)
+		} else if slices.ContainsFunc(c.Methods, func(other Method) bool { return other.Name == m.Name }) {
+			o.failf("%sname is %q, which an earlier entry has too", o.prefix, m.Name)
 		}
 		read(o, "methods", refuseInMethod)
 		o.close()
-		c.methods = append(c.methods, m)
+		c.Methods = append(c.Methods, m)
 	}
 	top.close()
 	if found.err != nil {
@@ -74,9 +72,7 @@ func readLayer(o object, top layer) layer {
 		case top != nil && s.traits&byMethod == 0:
 			read(o, s.name, refuseInMethod)
 		default:
-			if text := s.read(o); text != nil {
-				l[s.name] = text
-			}
+			s.read(o, l)
 		}
 	}
 	checkTogether(o, l)
@@ -87,7 +83,7 @@ func readLayer(o object, top layer) layer {
 }
 
 func checkRingHash(o object, l layer) {
-	for _, name := range []string{"replicas", "keyHash"} {
+	for _, name := range []string{Replicas.name, KeyHash.name} {
 		if l.has(name) {
 			o.failf(`%s%s is %s, but the placement "ring_hash" has its own points and key hash; leave it out`, o.prefix, name, l[name])
 		}
@@ -113,16 +109,16 @@ func refuseInMethod(value) (struct{}, error) {
 // checkTogether judges the fields of one object that bear on each other.
 func checkTogether(o object, l layer) {
 	r := l.rule()
-	if l.has("header") && l.hasList() || l.has("argumentHeaders") && l.has("fields") {
+	if l.has(Header.name) && l.hasList() || l.has(ArgumentHeaders.name) && l.has(Fields.name) {
 		o.failf("%sheader, argumentHeaders and fields are alternatives; set only one", o.prefix)
 	}
 	// Not an error, because one config may be written for both this policy and ring_hash.
-	if r.RequestHashHeader != "" && (l.has("header") || l.hasList()) {
+	if r.RequestHashHeader != "" && (l.has(Header.name) || l.hasList()) {
 		o.warnf("%srequestHashHeader is ignored beside header, argumentHeaders or fields", o.prefix)
 		r.RequestHashHeader = ""
 	}
 	if r.RequestHashHeader == "" {
-		delete(l, "requestHashHeader")
+		delete(l, RequestHashHeader.name)
 	}
 	if r.Failover == routing.FailoverNone && r.FailoverLimit != nil && *r.FailoverLimit > 0 {
 		o.failf(`%sfailover is "none" but failoverLimit is %d; set only one`, o.prefix, *r.FailoverLimit)
@@ -151,31 +147,3 @@ func parseMethodList(v value) (entries []json.RawMessage, err error) {
 	}
 	return entries, nil
 }
-
-// MarshalJSON returns the config as it was written. xDS marshals a policy's parsed
-// config and parses it again.
-func (c *Config) MarshalJSON() ([]byte, error) {
-	if c.text == nil {
-		return c.Normalized(), nil
-	}
-	return c.text, nil
-}
-
-// Normalized returns c as JSON in which each field and value has its one spelling.
-func (c *Config) Normalized() json.RawMessage {
-	top := layer{}
-	maps.Copy(top, c.top)
-	var entries []layer
-	for _, m := range c.methods {
-		entry := maps.Clone(m.layer)
-		entry["name"] = encode(m.name)
-		entries = append(entries, entry)
-	}
-	if entries != nil {
-		top["methods"] = encode(entries)
-	}
-	return encode(top)
-}
-
-// Equal reports whether two configs have the same settings in the same places.
-func (c *Config) Equal(other *Config) bool { return bytes.Equal(c.Normalized(), other.Normalized()) }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,7 +16,7 @@ import (
 )
 
 // A parser checks one value. Its error says what is allowed. It must accept what
-// json.Marshal makes of its own result.
+// encode makes of its own result.
 type parser[T any] func(value) (T, error)
 
 // trimmed returns "" for a value that is not a string.
@@ -127,12 +128,7 @@ func parseZone(v value) (zone string, err error) {
 	return strings.TrimSpace(zone), nil
 }
 
-// A duration is written as text, such as "500ms".
-type duration time.Duration
-
-func (d duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
-
-func parseDuration(v value) (duration, error) {
+func parseDuration(v value) (time.Duration, error) {
 	length, err := time.ParseDuration(v.trimmed())
 	if err != nil || length < 0 {
 		return 0, errors.New(`want a duration of zero or more, such as "500ms"`)
@@ -140,29 +136,34 @@ func parseDuration(v value) (duration, error) {
 	if length > time.Minute {
 		v.warnf(`%s is %s, which is over a minute; milliseconds are written "ms"`, v.path, v.excerpt())
 	}
-	return duration(length), nil
+	return length, nil
 }
 
-// A bound is written as false, or as an object with the fields that are set.
-type bound routing.Bound
-
-func (b bound) MarshalJSON() ([]byte, error) {
+// encodeBound gives false, or an object with the fields that are set.
+func encodeBound(b routing.Bound) json.RawMessage {
 	if !b.On {
-		return []byte("false"), nil
+		return encode(false)
 	}
-	return json.Marshal(struct {
-		Factor      float64 `json:"factor,omitzero"`
-		MinInFlight int     `json:"minInFlight,omitzero"`
-	}{b.Factor, b.MinInFlight})
+	fields := map[string]json.RawMessage{}
+	if math.IsNaN(b.Factor) || math.IsInf(b.Factor, 0) {
+		// JSON has no such number. As text it reaches parseFactor, which refuses it by name.
+		fields["factor"] = encode(fmt.Sprint(b.Factor))
+	} else if b.Factor != 0 {
+		fields["factor"] = encode(b.Factor)
+	}
+	if b.MinInFlight != 0 {
+		fields["minInFlight"] = encode(b.MinInFlight)
+	}
+	return encode(fields)
 }
 
-func parseBound(v value) (bound, error) {
+func parseBound(v value) (routing.Bound, error) {
 	if on, err := parseBool(v); err == nil {
-		return bound{On: on}, nil
+		return routing.Bound{On: on}, nil
 	}
 	o := v.open()
 	defer o.close()
-	b := bound{On: true}
+	b := routing.Bound{On: true}
 	b.Factor, _ = read(o, "factor", parseFactor)
 	b.MinInFlight, _ = read(o, "minInFlight", intBetween(1, 1_000_000))
 	return b, nil

@@ -27,10 +27,10 @@ func (c *Config) IdleSettings(rules []routing.Rule, info resolverinfo.Info) []st
 			found.warnf("argument index %d for %s selects nothing", r.Arguments[i], cmp.Or(r.Name, "the channel"))
 		}
 	}
-	for _, m := range append([]method{{layer: c.top}}, c.methods...) {
+	for _, m := range append([]Method{{layer: c.top}}, c.Methods...) {
 		written := m.rule()
-		if written.Failover == routing.FailoverNone && owners[m.name] == 1 && (written.RetryElsewhere || written.BoundedLoad.On) {
-			found.warnf(`failover is "none" for %s, so retryElsewhere and boundedLoad have no effect`, cmp.Or(m.name, "the channel"))
+		if written.Failover == routing.FailoverNone && owners[m.Name] == 1 && (written.RetryElsewhere || written.BoundedLoad.On) {
+			found.warnf(`failover is "none" for %s, so retryElsewhere and boundedLoad have no effect`, cmp.Or(m.Name, "the channel"))
 		}
 	}
 
