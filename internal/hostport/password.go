@@ -1,15 +1,11 @@
 package hostport
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"strings"
 )
-
-// ErrPlaintextPassword is in every error from [CheckPlaintextPassword].
-var ErrPlaintextPassword = errors.New("encrypt the connection with WithTLS, or accept the risk with WithPlaintextCredentials()")
 
 // CheckPlaintextPassword refuses to send a password without TLS to any of the
 // host:port addresses, unless it is a loopback IP address or localhost.
@@ -20,7 +16,8 @@ var ErrPlaintextPassword = errors.New("encrypt the connection with WithTLS, or a
 func CheckPlaintextPassword(addresses ...string) error {
 	for _, address := range addresses {
 		if !isLoopback(address) {
-			return fmt.Errorf("the password would travel in the clear to %q; %w", address, ErrPlaintextPassword)
+			return fmt.Errorf("the password would travel in the clear to %q; "+
+				"encrypt the connection with WithTLS, or accept the risk with WithPlaintextCredentials()", address)
 		}
 	}
 	return nil

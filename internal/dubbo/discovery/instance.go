@@ -36,7 +36,7 @@ func (i Instance) metadataAddress() (address string, ok bool) {
 	if err != nil || i.Metadata["meta-v"] != metadataServiceVersion {
 		return "", false
 	}
-	address = DialAddress(i.Host + ":" + server.Port.String())
+	address = dialAddress(i.Host + ":" + server.Port.String())
 	return address, server.Protocol == "tri" && hostport.Check(address) == nil
 }
 

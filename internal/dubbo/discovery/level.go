@@ -66,7 +66,7 @@ func (l *level) add(p Provider) error {
 		l.unwanted[fmt.Sprintf("%.20q with %s", p.Protocol, describeVariant(p.Params["group"], p.Params["version"]))] = true
 		return nil
 	}
-	if err := hostport.Check(DialAddress(p.Address)); err != nil {
+	if err := hostport.Check(dialAddress(p.Address)); err != nil {
 		return err
 	}
 	if enabled {

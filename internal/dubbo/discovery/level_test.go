@@ -20,7 +20,7 @@ func TestAddressesAreHashedAsRegistered(t *testing.T) {
 		if strings.Contains(form.Host, ":") {
 			wantDialled = "[" + strings.Trim(form.Host, "[]") + "]:20880"
 		}
-		if len(providers) != 1 || providers[0].Address != form.ValueOf || DialAddress(form.ValueOf) != wantDialled {
+		if len(providers) != 1 || providers[0].Address != form.ValueOf || dialAddress(form.ValueOf) != wantDialled {
 			t.Errorf("host %q gave %+v %q, want %q dialled as %q", form.Host, providers, l.Warnings, form.ValueOf, wantDialled)
 		}
 	}
@@ -99,7 +99,7 @@ func checkUsable(t *testing.T, registry Registry) {
 	t.Helper()
 	l, providers := read(t, "group=*&version=*&tag=*", registry)
 	for _, p := range providers {
-		testkit.Must(t, hostport.Check(DialAddress(p.Address)))
+		testkit.Must(t, hostport.Check(dialAddress(p.Address)))
 	}
 	info := hashInfo(greeter, providers, &l.Warnings)
 	info.Methods["/"] = info.Defaults

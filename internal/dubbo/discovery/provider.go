@@ -72,8 +72,8 @@ func splitRegistered(address string) (host, port string) {
 	return address[:colon], address[colon+1:]
 }
 
-// DialAddress adds the brackets that a registered IPv6 host may go without.
-func DialAddress(registered string) string {
+// dialAddress adds the brackets that a registered IPv6 host may go without.
+func dialAddress(registered string) string {
 	colon := strings.LastIndexByte(registered, ':')
 	if colon < 0 || strings.HasPrefix(registered, "[") {
 		return registered

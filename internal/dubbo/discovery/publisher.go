@@ -68,7 +68,7 @@ func (p *Publisher) Publish(feed *watch.Feed, l Listing) {
 	providers := l.route(p.Query.Tag, p.inUse)
 	var state resolver.State
 	for _, provider := range providers {
-		endpoint := ringhash.SetHashKey(hostport.Endpoint(DialAddress(provider.Address), p.Options), provider.Address)
+		endpoint := ringhash.SetHashKey(hostport.Endpoint(dialAddress(provider.Address), p.Options), provider.Address)
 		state.Endpoints = append(state.Endpoints, withToken(endpoint, provider, &warn))
 	}
 	var info resolverinfo.Info

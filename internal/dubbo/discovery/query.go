@@ -85,14 +85,14 @@ func ParseEmptyProtection(parameters map[string]string) (bool, error) {
 
 // wants reports whether p has the query's group and version.
 func (q Query) wants(p Provider) bool {
-	return q.Group.Matches(p.Params["group"]) && q.Version.Matches(p.Params["version"])
+	return q.Group.matches(p.Params["group"]) && q.Version.matches(p.Params["version"])
 }
 
 // A Selector lists the groups, or the versions, that a client accepts.
 type Selector []string
 
-// Matches reports whether a provider with value will do.
-func (s Selector) Matches(value string) bool {
+// matches reports whether a provider with value will do.
+func (s Selector) matches(value string) bool {
 	return len(s) == 0 && value == "" || slices.Contains(s, value) || slices.Contains(s, "*")
 }
 
