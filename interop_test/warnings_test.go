@@ -1,51 +1,22 @@
 package interop
 
 import (
-	"io"
-	"os"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"google.golang.org/grpc/grpclog"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/grpchash/grpchash/internal/testkit"
 )
 
-// Like gRPC's default logger, this one shows errors alone. It also keeps them.
-func init() {
-	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.MultiWriter(os.Stderr, &loggedErrors)))
-}
-
-var loggedErrors errorLog
-
-type errorLog struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-func (l *errorLog) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.lines = append(l.lines, string(line))
-	return len(line), nil
-}
+var loggedErrors = testkit.KeepErrors()
 
 // wantErrorsLogged checks that the channel has logged one error for each fragment, and no other.
 func (c *client) wantErrorsLogged(fragments ...string) {
 	c.t.Helper()
 	pass(time.Second)
-	loggedErrors.mu.Lock()
-	defer loggedErrors.mu.Unlock()
-	var own []string
-	for _, line := range loggedErrors.lines {
-		if strings.Contains(line, strconv.Quote(c.Target())) {
-			own = append(own, line)
-		}
-	}
+	own := loggedErrors.Of(c.Target())
 	if len(own) != len(fragments) {
 		c.t.Fatalf("logged %q, want %q", own, fragments)
 	}

@@ -103,15 +103,6 @@ func joiningLast(backends []Backend) []Backend {
 	return append(slices.DeleteFunc(backends, isJoining), joining...)
 }
 
-// Members returns the ring members of backends.
-func Members(backends []Backend) []ring.Member {
-	members := make([]ring.Member, len(backends))
-	for i, b := range backends {
-		members[i] = b.Member
-	}
-	return members
-}
-
 // Places returns the members of backends as routing knows them.
 func Places(backends []Backend) []routing.Member {
 	members := make([]routing.Member, len(backends))

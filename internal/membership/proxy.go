@@ -10,7 +10,8 @@ import (
 
 const proxyRemedy = "use grpc.WithNoProxy(), list the backends in NO_PROXY, or reach the proxy through grpc.WithContextDialer"
 
-var errProxy = errors.New("gRPC has replaced the backends' addresses with that of HTTPS_PROXY, so they cannot be told apart; " + proxyRemedy)
+var errProxy = errors.New("gRPC has replaced the backends' addresses with that of HTTPS_PROXY, so they cannot be told apart; " +
+	proxyRemedy)
 
 // checkProxied looks for what gRPC's proxy support did to a list. It replaces
 // the address of each backend that HTTPS_PROXY applies to, and drops the

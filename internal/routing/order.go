@@ -12,7 +12,7 @@ const MaxOwners = 16
 // OwnerBuffer has room for any key's owners.
 type OwnerBuffer [MaxOwners]int
 
-type shardBuffer [MaxShardSize]int
+type shardBuffer [maxShardSize]int
 
 // OwnersOf returns the owners of a hash, up or down, in buffer. They are taken in
 // rounds: the first backend of each zone, then the second of each, and so on.

@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// MaxShardSize is the most backends that a shard can be asked to have.
-const MaxShardSize = 256
+// maxShardSize is the most backends that a shard can be asked to have.
+const maxShardSize = 256
 
 // A Shard confines a tenant's calls to a few backends. A nil *Shard is the whole fleet.
 type Shard struct {
@@ -21,8 +21,8 @@ func (s *Shard) Check(r *Rule) error {
 	switch {
 	case s == nil:
 		return nil
-	case s.Size < 1 || s.Size > MaxShardSize:
-		return fmt.Errorf("the shard's size is %d; want 1 to %d", s.Size, MaxShardSize)
+	case s.Size < 1 || s.Size > maxShardSize:
+		return fmt.Errorf("the shard's size is %d; want 1 to %d", s.Size, maxShardSize)
 	case r.IsRingHash():
 		return errors.New(`a shard needs the placement "dubbo" or "even", since "ring_hash" moves keys between unchanged backends`)
 	default:

@@ -66,7 +66,7 @@ func newZoneRings(whole *ring.Ring, members []Member) (*zoneRings, error) {
 		remaining += weight
 	}
 	last := &partialRing{Ring: whole}
-	for zone := range min(len(weights), MaxShardSize) {
+	for zone := range min(len(weights), maxShardSize) {
 		// Each ring is at most a quarter of the last, so all add a third at most.
 		if zone == 0 || remaining <= lastWeight/4 {
 			next := new(partialRing)

@@ -3,13 +3,10 @@ package peers
 import (
 	"context"
 	"fmt"
-	"io"
 	"net/netip"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -23,7 +20,6 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/grpclog"
 	"google.golang.org/grpc/xds"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -226,31 +222,12 @@ func (m *mesh) viewOf(method string) (*consistenthash.View, error) {
 	return consistenthash.ViewOfMethod(ctx, m.conn, method)
 }
 
-// Like gRPC's default logger, this one shows errors alone. It also keeps them.
-func init() {
-	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.MultiWriter(os.Stderr, &loggedErrors)))
-}
-
-var loggedErrors errorLog
-
-type errorLog struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-func (l *errorLog) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.lines = append(l.lines, string(line))
-	return len(line), nil
-}
+var loggedErrors = testkit.KeepErrors()
 
 // timesLogged counts the channel's errors that have the given text.
 func (m *mesh) timesLogged(text string) (count int) {
-	loggedErrors.mu.Lock()
-	defer loggedErrors.mu.Unlock()
-	for _, line := range loggedErrors.lines {
-		if strings.Contains(line, strconv.Quote(m.conn.Target())) && strings.Contains(line, text) {
+	for _, line := range loggedErrors.Of(m.conn.Target()) {
+		if strings.Contains(line, text) {
 			count++
 		}
 	}
