@@ -21,13 +21,19 @@ type diffCommand struct {
 }
 
 func (*diffCommand) Help() string {
-	return `Fractions are exact, over all hashes, if both sides have the dubbo placement and one key hash. Otherwise moves are sampled from a million keys. The theoretical minimum is what would move if every backend held exactly its fair share before and after. A real ring is not that even, so it can move a little less.
+	return `Fractions are exact, over all hashes, if both sides have the dubbo placement and one key hash. Otherwise
+moves are sampled from a million keys. The theoretical minimum is what would move if every backend held exactly its
+fair share before and after. A real ring is not that even, so it can move a little less.
 
-Backends are matched by name, or else by address. Keys that stay with a matched backend have not moved, even if it is draining or down. Moves are those of a key's first owner, so a joining backend moves none until it serves; the report says for how many keys the next owners differ.
+Backends are matched by name, or else by address. Keys that stay with a matched backend have not moved, even if it
+is draining or down. Moves are those of a key's first owner, so a joining backend moves none until it serves; the
+report says for how many keys the next owners differ.
 
-If just one side has the ring_hash placement, the ring sizes are for that side, and --replicas and --key-hash for the other.
+If just one side has the ring_hash placement, the ring sizes are for that side, and --replicas and --key-hash for
+the other.
 
-With two ringz pages the report also lists the settings that the clients have differently. With one, both sides take that client's settings.
+With two ringz pages the report also lists the settings that the clients have differently. With one, both sides take
+that client's settings.
 
 Examples:
 

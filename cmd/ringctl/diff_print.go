@@ -22,7 +22,8 @@ func (r diffReport) print(w io.Writer, all bool) {
 		return []string{display(c.ID), c.What, percent(c.OldShare), percent(c.NewShare)}
 	})
 	printList(w, r.Zones, all, []string{"ZONE", "OLD BACKENDS", "NEW BACKENDS", "OLD SHARE", "NEW SHARE"}, func(z zoneChange) []string {
-		return []string{displayOrDash(z.Zone), strconv.Itoa(z.OldBackends), strconv.Itoa(z.NewBackends), percent(z.OldShare), percent(z.NewShare)}
+		was, is := strconv.Itoa(z.OldBackends), strconv.Itoa(z.NewBackends)
+		return []string{displayOrDash(z.Zone), was, is, percent(z.OldShare), percent(z.NewShare)}
 	})
 	keys, moved := "KEYS", percent(r.Moved)
 	if r.Samples > 0 {

@@ -32,7 +32,8 @@ const (
 	statusBadUsage
 )
 
-const description = `Show who owns a key, how even a consistent_hash ring is, and what a change would move. No backend is dialled.
+const description = `Show who owns a key, how even a consistent_hash ring is, and what a change would move. No
+backend is dialled.
 
 A target is the path of a backend file, or one of:
 
@@ -42,7 +43,8 @@ A target is the path of a backend file, or one of:
     zookeeper://zk1:2181/org.example.Greeter
     http://127.0.0.1:6060/debug/ringz
 
-The last is a running client's ringz page, which gives that client's backends and settings. Add ?channel=ID if it has several channels, and ?method=/pkg.Service/Method for one method's settings.
+The last is a running client's ringz page, which gives that client's backends and settings. Add ?channel=ID if it
+has several channels, and ?method=/pkg.Service/Method for one method's settings.
 
 Examples:
 

@@ -18,9 +18,13 @@ type ownerCommand struct {
 }
 
 func (*ownerCommand) Help() string {
-	return `Each line is the key, its owners and any successors, with tabs between them. An owner that is draining or down is still the owner, and draws a warning. If backends that are joining or draining will change a key's owners, the line ends with "next:" and its next owners. With --json a line is one object. A call's key is its chosen arguments with nothing between them. Put -- before keys that start with a dash.
+	return `Each line is the key, its owners and any successors, with tabs between them. An owner that is draining or
+down is still the owner, and draws a warning. If backends that are joining or draining will change a key's owners,
+the line ends with "next:" and its next owners. With --json a line is one object. A call's key is its chosen
+arguments with nothing between them. Put -- before keys that start with a dash.
 
-Standard input has one key a line, of up to 1 MiB. Empty lines are skipped, and spaces are part of a key. A key that a terminal would not show faithfully is printed as a quoted Go string.
+Standard input has one key a line, of up to 1 MiB. Empty lines are skipped, and spaces are part of a key. A key that
+a terminal would not show faithfully is printed as a quoted Go string.
 
 Examples:
 

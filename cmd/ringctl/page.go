@@ -101,7 +101,8 @@ func download(ctx context.Context, address string) ([]byte, error) {
 	if response.StatusCode != http.StatusOK {
 		start, _ := io.ReadAll(io.LimitReader(response.Body, maxQuoted)) // The status is the news.
 		line, _, _ := strings.Cut(string(start), "\n")
-		return nil, fmt.Errorf("the server answered %d %s: %q", response.StatusCode, http.StatusText(response.StatusCode), strings.TrimSpace(line))
+		return nil, fmt.Errorf("the server answered %d %s: %q",
+			response.StatusCode, http.StatusText(response.StatusCode), strings.TrimSpace(line))
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxPageSize+1))
 	if len(body) > maxPageSize {

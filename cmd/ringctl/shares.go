@@ -19,9 +19,13 @@ type sharesCommand struct {
 }
 
 func (*sharesCommand) Help() string {
-	return `A share is the fraction of all hashes that a backend owns: the expected one with the even placement, and otherwise exact. Over mean divides it by the backend's fair share, which follows its weight. Clients with equal fingerprints have the same ring.
+	return `A share is the fraction of all hashes that a backend owns: the expected one with the even placement, and
+otherwise exact. Over mean divides it by the backend's fair share, which follows its weight. Clients with equal
+fingerprints have the same ring.
 
-With several owners a share counts the first owner, and OWNS, which is sampled, counts any of them. Where backends have zones, a second table sums them up by zone. A joining backend owns nothing yet: NEXT is each share once those joining serve and those draining have left.
+With several owners a share counts the first owner, and OWNS, which is sampled, counts any of them. Where backends
+have zones, a second table sums them up by zone. A joining backend owns nothing yet: NEXT is each share once those
+joining serve and those draining have left.
 
 Examples:
 
@@ -85,7 +89,8 @@ func (c *sharesCommand) Run(o *options, con *console) error {
 		con.warn(warning)
 	}
 	if n := withoutPoints(f.ring); n > 0 {
-		con.warn(fmt.Sprintf("a ring of %s leaves %s with no point, and so with no keys", count(f.ring.Size(), "point"), count(n, "backend")))
+		con.warn(fmt.Sprintf("a ring of %s leaves %s with no point, and so with no keys",
+			count(f.ring.Size(), "point"), count(n, "backend")))
 	}
 	if c.Keys != nil {
 		counts, err := countKeys(*c.Keys, f, con)

@@ -52,7 +52,8 @@ func readSource(target string, timeout time.Duration, warn func(string)) (source
 
 func (c pageChannel) source() (source, error) {
 	if len(c.Backends) == 0 {
-		return source{}, fmt.Errorf("the client has no backends: %s", clip(cmp.Or(c.Refusal, c.ResolverError, "its resolver has given none")))
+		why := cmp.Or(c.Refusal, c.ResolverError, "its resolver has given none")
+		return source{}, fmt.Errorf("the client has no backends: %s", clip(why))
 	}
 	// This refuses what a newer client may know and this program does not, since a
 	// guess would name the wrong owners.
