@@ -63,9 +63,7 @@ type poller struct {
 func newPoller(t *testing.T, text string) poller {
 	t.Helper()
 	target, err := parseText(text)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	f := newFinder(target, testkit.Patience)
 	f.dns.transport.tcpPatience = testkit.Patience // A busy machine is no reason to fall back.
 	return poller{t, f}
@@ -74,9 +72,7 @@ func newPoller(t *testing.T, text string) poller {
 func (p poller) poll() (list, warnings string) {
 	p.t.Helper()
 	state, err := p.finder.lookup(p.t.Context())
-	if err != nil {
-		p.t.Fatal(err)
-	}
+	testkit.Must(p.t, err)
 	return watchtest.Describe(state), warningsOf(state)
 }
 

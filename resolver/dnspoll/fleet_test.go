@@ -65,9 +65,7 @@ func routesOver(t *testing.T, servers map[string]*testkit.Server) map[string]str
 		members = append(members, ring.Member{ID: id})
 	}
 	r, err := ring.New(members, ring.DefaultReplicas)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	routes := map[string]string{}
 	for _, key := range keys {
 		routes[key] = servers[r.Owner(key)].Addr

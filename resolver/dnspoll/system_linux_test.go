@@ -64,9 +64,7 @@ func raiseLoopback(t *testing.T) {
 		return
 	}
 	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_DGRAM, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer syscall.Close(socket)
 	request := [40]byte{'l', 'o'} // a struct ifreq
 	binary.NativeEndian.PutUint16(request[syscall.IFNAMSIZ:], syscall.IFF_UP)
@@ -84,9 +82,7 @@ func TestSystemServersSearchDomainsAndHostsFileApply(t *testing.T) {
 	replaceFile(t, "/etc/resolv.conf", "nameserver 127.0.0.1\nsearch elsewhere.test test\noptions ndots:5\n")
 	replaceFile(t, "/etc/hosts", "127.0.0.8 pinned\n127.0.0.9 "+podName(1)+"\n")
 	udp, err := net.ListenPacket("udp", "127.0.0.1:53")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	dns := serveDNS(t, udp, testkit.Listen(t, "127.0.0.1:53"))
 	dns.setHost(service, "127.0.0.2")
 	pods := strings.Replace(dns.setPods(10, noPod), podIP(1)+":", "127.0.0.9:", 1)

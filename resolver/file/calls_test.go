@@ -35,7 +35,7 @@ func TestCallsFollowNamesAndWeights(t *testing.T) {
 	t.Parallel()
 	addresses, keys := testkit.Addrs(testkit.StartServers(t, 3)), testkit.Keys(100)
 	r, err := ring.New([]ring.Member{{ID: "cache-0", Weight: 3}, {ID: addresses[2]}}, ring.DefaultReplicas)
-	must(t, err)
+	testkit.Must(t, err)
 	path, target := tempTarget(t)
 	conn := testkit.Dial(t, target, testkit.ServiceConfig("{}"))
 	checkRoutes := func(cache0 string) error {
@@ -62,7 +62,7 @@ func TestCallsFollowNamesAndWeights(t *testing.T) {
 		}
 		return nil
 	})
-	must(t, checkRoutes(addresses[1]))
+	testkit.Must(t, checkRoutes(addresses[1]))
 	wantFailure(t, testkit.Dial(t, target, testkit.ServiceConfig("{}")), `line 2: address "oops"`)
 }
 
@@ -85,7 +85,7 @@ func TestFileMayAppearLateUnderAnyPolicy(t *testing.T) {
 	write(t, path, server.Addr)
 	for _, conn := range conns {
 		_, err := testkit.Call(t.Context(), conn, grpc.WaitForReady(true))
-		must(t, err)
+		testkit.Must(t, err)
 	}
 }
 
@@ -127,7 +127,7 @@ func TestBackendThatDoesNotServeKeepsItsKeys(t *testing.T) {
 	t.Parallel()
 	addresses, keys := testkit.Addrs(testkit.StartServers(t, 2)), testkit.Keys(50)
 	r, err := ring.New([]ring.Member{{ID: "cache-0"}, {ID: addresses[1]}}, ring.DefaultReplicas)
-	must(t, err)
+	testkit.Must(t, err)
 	for _, line := range []string{
 		addresses[0] + " name=cache-0 status=draining",
 		addresses[0] + " name=cache-0 status=down",

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/watchtest"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -31,17 +32,10 @@ func inTempDir(t *testing.T, test func(*testing.T)) {
 	synctest.Test(t, test)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func write(t *testing.T, path, content string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, []byte(content), 0o644))
+	testkit.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	testkit.Must(t, os.WriteFile(path, []byte(content), 0o644))
 }
 
 func follow(t *testing.T) *watchtest.Recorder {
@@ -99,7 +93,7 @@ func TestFirstRead(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inTempDir(t, func(t *testing.T) {
 				write(t, listFile, "b:1 name=x weight=2\na:1\n")
-				must(t, os.Chtimes(listFile, time.Time{}, time.Now().Add(-tt.age)))
+				testkit.Must(t, os.Chtimes(listFile, time.Time{}, time.Now().Add(-tt.age)))
 				wantLists(t, follow(t), tt.wait, "b:1 name=x weight=2, a:1")
 			})
 		})
@@ -109,7 +103,7 @@ func TestFirstRead(t *testing.T) {
 func TestFirstReadWaitsForAWriter(t *testing.T) {
 	inTempDir(t, func(t *testing.T) {
 		write(t, listFile, "a:50")
-		must(t, os.Chtimes(listFile, time.Time{}, time.Now()))
+		testkit.Must(t, os.Chtimes(listFile, time.Time{}, time.Now()))
 		cc := follow(t)
 		wantLists(t, cc, pollInterval/2)
 		write(t, listFile, "a:50051")
@@ -122,11 +116,11 @@ func TestFollowsChanges(t *testing.T) {
 		"edit in place": func(t *testing.T, content string) { write(t, listFile, content) },
 		"edit that keeps size and time": func(t *testing.T, content string) {
 			write(t, listFile, content)
-			must(t, os.Chtimes(listFile, time.Time{}, time.Unix(1, 0)))
+			testkit.Must(t, os.Chtimes(listFile, time.Time{}, time.Unix(1, 0)))
 		},
 		"rename": func(t *testing.T, content string) {
 			write(t, "new", content)
-			must(t, os.Rename("new", listFile))
+			testkit.Must(t, os.Rename("new", listFile))
 		},
 		"ConfigMap swap": swapAsKubeletDoes,
 	} {
@@ -159,19 +153,19 @@ func swapAsKubeletDoes(t *testing.T, content string) {
 	}
 	old, err := os.Readlink("..data")
 	if err != nil {
-		must(t, os.Symlink(filepath.Join("..data", listFile), listFile))
+		testkit.Must(t, os.Symlink(filepath.Join("..data", listFile), listFile))
 	}
-	must(t, os.Rename("..data_tmp", "..data"))
-	must(t, os.RemoveAll(old))
+	testkit.Must(t, os.Rename("..data_tmp", "..data"))
+	testkit.Must(t, os.RemoveAll(old))
 }
 
 func TestLastGoodListOutlivesABadFile(t *testing.T) {
 	for want, spoil := range map[string]func(t *testing.T){
 		`file: "backends": line 2: weight is "0"`: func(t *testing.T) { write(t, listFile, "b:1\nc:1 weight=0") },
 		"lists no backend":                        func(t *testing.T) { write(t, listFile, "") },
-		"over the limit of 4 MiB":                 func(t *testing.T) { write(t, listFile, "b:1"); must(t, os.Truncate(listFile, maxFileSize+1)) },
+		"over the limit of 4 MiB":                 func(t *testing.T) { write(t, listFile, "b:1"); testkit.Must(t, os.Truncate(listFile, maxFileSize+1)) },
 		"open backends":                           func(*testing.T) {},
-		"not a regular file":                      func(t *testing.T) { must(t, os.Mkdir(listFile, 0o755)) },
+		"not a regular file":                      func(t *testing.T) { testkit.Must(t, os.Mkdir(listFile, 0o755)) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			inTempDir(t, func(t *testing.T) {
@@ -179,13 +173,13 @@ func TestLastGoodListOutlivesABadFile(t *testing.T) {
 				cc := follow(t)
 				wantLists(t, cc, promisedDelay, "a:1")
 
-				must(t, os.Remove(listFile))
+				testkit.Must(t, os.Remove(listFile))
 				spoil(t)
 				// Long enough for the backoff to reach its ceiling.
 				wantLists(t, cc, 5*time.Second, "a:1")
 				wantLastError(t, cc, want)
 
-				must(t, os.RemoveAll(listFile))
+				testkit.Must(t, os.RemoveAll(listFile))
 				write(t, listFile, "d:1")
 				wantLists(t, cc, promisedDelay, "a:1", "d:1")
 			})

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/grpchash/grpchash/internal/resolverinfo"
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 func TestGluedLinesAreNamed(t *testing.T) {
@@ -81,10 +82,10 @@ func TestOtherFaultsAreNotBlamedOnGlue(t *testing.T) {
 func appendLine(t *testing.T, line string) {
 	t.Helper()
 	f, err := os.OpenFile(listFile, os.O_APPEND|os.O_WRONLY, 0)
-	must(t, err)
+	testkit.Must(t, err)
 	defer f.Close()
 	_, err = fmt.Fprintln(f, line)
-	must(t, err)
+	testkit.Must(t, err)
 }
 
 func TestAppendingToAnUnendedLineReachesTheChannel(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 func TestSpecialFilesAreRefusedWithoutBlocking(t *testing.T) {
@@ -15,7 +17,7 @@ func TestSpecialFilesAreRefusedWithoutBlocking(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inTempDir(t, func(t *testing.T) {
-				must(t, create())
+				testkit.Must(t, create())
 				cc := follow(t)
 				wantLists(t, cc, promisedDelay)
 				wantLastError(t, cc, "not a regular file")

@@ -4,6 +4,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 var targets = []struct{ target, path, err string }{
@@ -26,9 +28,7 @@ var targets = []struct{ target, path, err string }{
 func TestTargets(t *testing.T) {
 	for _, tt := range targets {
 		u, err := url.Parse(tt.target)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		path, err := parseTarget(*u)
 		if path != tt.path || (err != nil) != (tt.err != "") || err != nil && !strings.Contains(err.Error(), tt.err) {
 			t.Errorf("parseTarget(%q) = %q, %v; want %q, %q", tt.target, path, err, tt.path, tt.err)

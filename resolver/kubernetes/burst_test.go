@@ -98,7 +98,7 @@ func TestBurstInALargeServiceIsMerged(t *testing.T) {
 func TestChangeIsNotLostWhenTheWatchEndsDuringARest(t *testing.T) {
 	t.Parallel()
 	object, err := json.Marshal(slice("cart-x", pod("late", "192.0.2.99")))
-	must(t, err)
+	testkit.Must(t, err)
 	api := startFakeAPI(t, func(api *fakeAPI, w http.ResponseWriter, r *http.Request) {
 		if api.watches.Load() > 1 {
 			hang(api, w, r)

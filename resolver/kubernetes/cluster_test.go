@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
 )
 
@@ -37,11 +38,11 @@ func startCluster(t *testing.T) *cluster {
 	program := etcdtest.Find(t, "kube-apiserver", "kubernetes-server")
 	etcd, address, token := etcdtest.Start(t), etcdtest.FreeAddress(t), rand.Text()
 	host, port, err := net.SplitHostPort(address)
-	must(t, err)
+	testkit.Must(t, err)
 	certificate, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)
-	must(t, err)
+	testkit.Must(t, err)
 	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
-	must(t, err)
+	testkit.Must(t, err)
 	signingKeyFile := writeFile(t, signingKey)
 	args := []string{
 		"--etcd-servers", etcd,
@@ -63,7 +64,7 @@ func startCluster(t *testing.T) *cluster {
 		launch: func() *etcdtest.Process { return etcdtest.Run(t, program, args...) },
 	}
 	c.client, err = rest.HTTPClientFor(c.admin)
-	must(t, err)
+	testkit.Must(t, err)
 	c.start(t)
 	c.create(t, "/api/v1/namespaces", "shop")
 	return c
@@ -78,10 +79,10 @@ func (c *cluster) start(t *testing.T) {
 func (c *cluster) request(t *testing.T, method, path, contentType, body string) []byte {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, c.admin.Host+path, strings.NewReader(body))
-	must(t, err)
+	testkit.Must(t, err)
 	request.Header.Set("Content-Type", contentType)
 	response, err := c.client.Do(request)
-	must(t, err)
+	testkit.Must(t, err)
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
 	if err != nil || response.StatusCode >= http.StatusMultipleChoices {
@@ -105,7 +106,7 @@ func (c *cluster) apply(t *testing.T, path, manifest string) {
 func (c *cluster) put(t *testing.T, s *discoveryv1.EndpointSlice) {
 	t.Helper()
 	manifest, err := json.Marshal(s)
-	must(t, err)
+	testkit.Must(t, err)
 	c.apply(t, slicesPath+s.Name, string(manifest))
 }
 
@@ -121,15 +122,8 @@ func using(config *rest.Config) grpc.DialOption {
 func writeFile(t *testing.T, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
-	must(t, os.WriteFile(path, content, 0o600))
+	testkit.Must(t, os.WriteFile(path, content, 0o600))
 	return path
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // TestOnARealAPIServer shares one API server, which takes seconds to start.

@@ -26,7 +26,7 @@ func (c *cluster) serviceAccount(t *testing.T, name string) *rest.Config {
 	c.create(t, "/api/v1/namespaces", "web")
 	c.create(t, accounts, name)
 	var issued struct{ Status struct{ Token string } }
-	must(t, json.Unmarshal(c.request(t, http.MethodPost, accounts+"/"+name+"/token", "application/json", "{}"), &issued))
+	testkit.Must(t, json.Unmarshal(c.request(t, http.MethodPost, accounts+"/"+name+"/token", "application/json", "{}"), &issued))
 	// A pod has its token and the authority's certificate in files.
 	return &rest.Config{
 		Host:            c.admin.Host,
@@ -38,7 +38,7 @@ func (c *cluster) serviceAccount(t *testing.T, name string) *rest.Config {
 func (c *cluster) testRBAC(t *testing.T) {
 	const rbacPath = "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/"
 	manifests, err := os.ReadFile("rbac.yaml")
-	must(t, err)
+	testkit.Must(t, err)
 	role, binding, _ := strings.Cut(string(manifests), "---")
 	var n podNetwork
 	s0, s1 := n.start(t, "192.0.2.1"), n.start(t, "192.0.2.2")
@@ -59,7 +59,7 @@ func (c *cluster) testRBAC(t *testing.T) {
 	awaitServers(t, conn, s1)
 
 	client, err := rest.HTTPClientFor(account)
-	must(t, err)
+	testkit.Must(t, err)
 	testkit.Eventually(t, "the Role taking effect", func() error {
 		return etcdtest.CheckHealth(client.Transport, account.Host+slicesPath+"?watch=true")
 	})
@@ -88,7 +88,7 @@ func (c *cluster) testKubeconfig(t *testing.T) {
 	conn := n.dial(t, "kubernetes:///local:grpc")
 	awaitError(t, conn, "found no cluster or credentials", "set KUBECONFIG")
 
-	must(t, os.WriteFile(path, fmt.Appendf(nil, `
+	testkit.Must(t, os.WriteFile(path, fmt.Appendf(nil, `
 apiVersion: v1
 kind: Config
 current-context: test
@@ -102,11 +102,11 @@ users: [{name: test, user: {token: %q}}]
 
 func (c *cluster) testAuthority(t *testing.T) {
 	certificate, key, err := cert.GenerateSelfSignedCertKey("safe.shop.svc", nil, nil)
-	must(t, err)
+	testkit.Must(t, err)
 	pair, err := tls.X509KeyPair(certificate, key)
-	must(t, err)
+	testkit.Must(t, err)
 	roots, err := cert.NewPoolFromBytes(certificate)
-	must(t, err)
+	testkit.Must(t, err)
 	var n podNetwork
 	server := n.start(t, "192.0.2.1", grpc.Creds(credentials.NewServerTLSFromCert(&pair)))
 	c.put(t, slice("safe-x", pod("safe-0", "192.0.2.1")))
@@ -150,6 +150,6 @@ func TestFailureBeforeTheFirstListShowsInSnapshots(t *testing.T) {
 	conn := new(podNetwork).dial(t, target)
 	conn.Connect()
 	awaitCauses(1)
-	must(t, conn.Close())
+	testkit.Must(t, conn.Close())
 	awaitCauses(0)
 }

@@ -34,7 +34,7 @@ func (l *failureLog) all() []string {
 func (l *failureLog) await(t *testing.T, parts ...string) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprintf("a report with %q", parts), func() error {
-		if all := l.all(); !slices.ContainsFunc(all, func(text string) bool { return containsAll(text, parts) }) {
+		if all := l.all(); !slices.ContainsFunc(all, func(text string) bool { return testkit.ContainsAll(text, parts...) == nil }) {
 			return fmt.Errorf("the reports are %q", all)
 		}
 		return nil

@@ -183,18 +183,6 @@ func awaitError(t *testing.T, conn *grpc.ClientConn, parts ...string) {
 	t.Helper()
 	testkit.Eventually(t, fmt.Sprintf("an error with %q", parts), func() error {
 		_, err := testkit.Call(t.Context(), conn)
-		if got := fmt.Sprint(err); !containsAll(got, parts) {
-			return fmt.Errorf("the error is %s", got)
-		}
-		return nil
+		return testkit.ContainsAll(fmt.Sprint(err), parts...)
 	})
-}
-
-func containsAll(text string, parts []string) bool {
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			return false
-		}
-	}
-	return true
 }

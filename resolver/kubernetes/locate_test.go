@@ -16,6 +16,8 @@ import (
 	"google.golang.org/grpc"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/util/cert"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 // A fakePod is what a program finds inside a pod of namespace shop: the API
@@ -33,7 +35,7 @@ func enterPod(t *testing.T) *fakePod {
 	server := httptest.NewTLSServer(p)
 	t.Cleanup(server.Close)
 	host, port, err := net.SplitHostPort(server.Listener.Addr().String())
-	must(t, err)
+	testkit.Must(t, err)
 	t.Setenv("KUBERNETES_SERVICE_HOST", host)
 	t.Setenv("KUBERNETES_SERVICE_PORT", port)
 	t.Setenv("POD_NAMESPACE", "")
@@ -67,7 +69,7 @@ func (p *fakePod) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (p *fakePod) write(t *testing.T, name string, content []byte) {
 	t.Helper()
-	must(t, os.WriteFile(filepath.Join(p.accountDir, name), content, 0o600))
+	testkit.Must(t, os.WriteFile(filepath.Join(p.accountDir, name), content, 0o600))
 }
 
 func (p *fakePod) issue(t *testing.T, token string) {
@@ -105,7 +107,7 @@ func TestNamespaceInAPod(t *testing.T) {
 	t.Setenv("POD_NAMESPACE", "downward")
 	wantNamespace("kubernetes:///cart:grpc", "downward")
 	t.Setenv("POD_NAMESPACE", "")
-	must(t, os.Remove(filepath.Join(p.accountDir, "namespace")))
+	testkit.Must(t, os.Remove(filepath.Join(p.accountDir, "namespace")))
 	wantNamespace("kubernetes:///cart:grpc", "default")
 }
 
@@ -116,7 +118,7 @@ func TestKubeconfigWinsInAPod(t *testing.T) {
 			"clusters": [{"name": "c", "cluster": {"server": "http://127.0.0.1:0"}}],
 			"contexts": [{"name": "c", "context": {"cluster": "c", "namespace": %q}}]}`, inContext)))
 		got, err := locate("", p.accountDir)
-		must(t, err)
+		testkit.Must(t, err)
 		if got.config.Host != "http://127.0.0.1:0" || got.config.BearerTokenFile != "" || got.namespace != want {
 			t.Errorf("with namespace %q in the context, got %+v; want the kubeconfig's cluster and namespace %q", inContext, got, want)
 		}
@@ -130,16 +132,16 @@ func TestMistakesInAPodReachCallers(t *testing.T) {
 		t.Helper()
 		conn := n.dial(t, "kubernetes:///cart:grpc", p.resolver())
 		awaitError(t, conn, part)
-		must(t, conn.Close())
+		testkit.Must(t, conn.Close())
 	}
 	p.write(t, "token", []byte("revoked"))
 	wantError("check the service account's token")
 
 	stranger, _, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	must(t, err)
+	testkit.Must(t, err)
 	p.write(t, "ca.crt", stranger)
 	wantError("unknown authority")
 
-	must(t, os.Remove(filepath.Join(p.accountDir, "token")))
+	testkit.Must(t, os.Remove(filepath.Join(p.accountDir, "token")))
 	wantError("automountServiceAccountToken")
 }

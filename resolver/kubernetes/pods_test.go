@@ -52,7 +52,7 @@ func (c *cluster) testTerminatingPod(t *testing.T) {
 	conn := n.dial(t, "kubernetes:///web.shop:grpc", grpc.WithResolvers(listNotingBuilder{NewBuilder(WithConfig(c.admin)), &list}))
 	awaitServers(t, conn, s0)
 	stream, err := testpb.NewTestServiceClient(conn).FullDuplexCall(t.Context())
-	must(t, err)
+	testkit.Must(t, err)
 	c.put(t, slice("web-x", p0, p1, p2))
 	awaitServers(t, conn, s0, s1, s2)
 
@@ -68,7 +68,7 @@ func (c *cluster) testTerminatingPod(t *testing.T) {
 	})
 	awaitServers(t, conn, s2)
 
-	must(t, stream.Send(&testpb.StreamingOutputCallRequest{}))
+	testkit.Must(t, stream.Send(&testpb.StreamingOutputCallRequest{}))
 	if answer, err := stream.Recv(); err != nil || string(answer.GetPayload().GetBody()) != s0.Addr {
 		t.Errorf("a stream begun earlier got %v, %v; want an answer from the terminating pod", answer, err)
 	}

@@ -142,7 +142,7 @@ func TestCloseLeavesNoConnection(t *testing.T) {
 			conn := new(podNetwork).dial(t, "kubernetes:///cart.shop:grpc", using(api.config))
 			conn.Connect()
 			awaitAtLeast(t, 1, "watches", &api.watches)
-			must(t, conn.Close())
+			testkit.Must(t, conn.Close())
 			testkit.Eventually(t, "the connections closing", func() error {
 				if open := api.connections.Load(); open > 0 {
 					return fmt.Errorf("%d are open", open)
@@ -159,10 +159,10 @@ func TestCloseAbandonsATLSHandshake(t *testing.T) {
 	conn := new(podNetwork).dial(t, "kubernetes:///cart.shop:grpc", using(&rest.Config{Host: "https://" + listener.Addr().String()}))
 	conn.Connect()
 	accepted, err := listener.Accept()
-	must(t, err)
+	testkit.Must(t, err)
 	defer accepted.Close()
-	must(t, conn.Close())
-	must(t, accepted.SetDeadline(time.Now().Add(testkit.Patience)))
+	testkit.Must(t, conn.Close())
+	testkit.Must(t, accepted.SetDeadline(time.Now().Add(testkit.Patience)))
 	if _, err := io.Copy(io.Discard, accepted); errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Error("the connection to the API server stayed open")
 	}
@@ -188,7 +188,7 @@ func TestCloseDoesNotWaitForCredentials(t *testing.T) {
 	conn := new(podNetwork).dial(t, "kubernetes:///cart.shop:grpc", using(api.config))
 	conn.Connect()
 	awaitAtLeast(t, 1, "requests for credentials", &asked)
-	must(t, conn.Close())
+	testkit.Must(t, conn.Close())
 	close(loggedIn)
 }
 
@@ -230,7 +230,7 @@ func TestChannelStaysWithItsFirstContext(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	t.Setenv("KUBECONFIG", path)
 	useContext := func(name string) {
-		must(t, os.WriteFile(path, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": %q,
+		testkit.Must(t, os.WriteFile(path, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": %q,
 			"clusters": [{"name": "s", "cluster": {"server": %q}}, {"name": "p", "cluster": {"server": %q}}],
 			"contexts": [{"name": "staging", "context": {"cluster": "s"}}, {"name": "production", "context": {"cluster": "p"}}]}`,
 			name, staging.config.Host, production.config.Host), 0o600))

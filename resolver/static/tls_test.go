@@ -25,13 +25,9 @@ func startTLSServer(t *testing.T, host string, roots *x509.CertPool) *testkit.Se
 	public, private, _ := ed25519.GenerateKey(nil)
 	template := &x509.Certificate{DNSNames: []string{host}, NotAfter: time.Now().Add(time.Hour)}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	certificate, err := x509.ParseCertificate(der)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	roots.AddCert(certificate)
 	s := testkit.StartServer(t, grpc.Creds(credentials.NewServerTLSFromCert(&tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private})))
 	s.OnCall(func(ctx context.Context) error {

@@ -121,7 +121,7 @@ const keys = 2000
 func (c Caller) Route(t *testing.T, method Method) []string {
 	t.Helper()
 	answers, err := c(method, arguments(keys))
-	must(t, err)
+	testkit.Must(t, err)
 	return answers
 }
 

@@ -31,11 +31,11 @@ const (
 func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 	t.Helper()
 	if os.Getenv(probeVariable) != "" {
-		must(t, raiseLoopback())
+		testkit.Must(t, raiseLoopback())
 		return
 	}
 	if os.Getenv(classPathVariable) != "" {
-		must(t, raiseLoopback())
+		testkit.Must(t, raiseLoopback())
 		body(t)
 		return
 	}
@@ -63,7 +63,7 @@ func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 	// To Linux the parent is this thread, so it has to outlive the child.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	must(t, cmd.Run())
+	testkit.Must(t, cmd.Run())
 }
 
 // build compiles a copy of the project, and returns its class path.
@@ -75,20 +75,13 @@ func build(t *testing.T, project string) string {
 		}
 	}
 	directory := t.TempDir()
-	must(t, os.CopyFS(directory, os.DirFS(project)))
+	testkit.Must(t, os.CopyFS(directory, os.DirFS(project)))
 	maven := exec.Command("mvn", "--batch-mode", "--quiet", "compile", "dependency:build-classpath")
 	maven.Dir = directory
 	if output, err := maven.CombinedOutput(); err != nil {
 		t.Fatalf("building %s: %v\n%s", project, err, output)
 	}
 	libraries, err := os.ReadFile(filepath.Join(directory, "target", "classpath"))
-	must(t, err)
+	testkit.Must(t, err)
 	return filepath.Join(directory, "target", "classes") + ":" + string(libraries)
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("dubbotest: %v", err)
-	}
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 // A JVM is one Java process, which can run many Dubbo applications.
@@ -33,9 +35,9 @@ func StartJVM(t *testing.T, options ...string) *JVM {
 	home := t.TempDir()
 	// Dubbo falls back on the address of the machine's name.
 	name, err := os.Hostname()
-	must(t, err)
+	testkit.Must(t, err)
 	hosts := filepath.Join(home, "hosts")
-	must(t, os.WriteFile(hosts, []byte("127.0.0.1 localhost\n127.0.0.1 "+name+"\n"), 0o600))
+	testkit.Must(t, os.WriteFile(hosts, []byte("127.0.0.1 localhost\n127.0.0.1 "+name+"\n"), 0o600))
 
 	cmd := exec.Command("java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Dfile.encoding=UTF-8", "-Duser.home="+home, "-Djava.io.tmpdir="+home,
@@ -51,14 +53,14 @@ func StartJVM(t *testing.T, options ...string) *JVM {
 	cmd.Env = []string{}
 	j, logFile := &JVM{}, filepath.Join(home, "log")
 	log, err := os.Create(logFile)
-	must(t, err)
+	testkit.Must(t, err)
 	defer log.Close()
 	cmd.Stderr = log
 	input, err := cmd.StdinPipe() // the process ends when this closes
-	must(t, err)
+	testkit.Must(t, err)
 	output, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	testkit.Must(t, err)
+	testkit.Must(t, cmd.Start())
 	j.commands, j.replies = json.NewEncoder(input), json.NewDecoder(output)
 	j.Kill = sync.OnceFunc(func() {
 		j.killed = true
@@ -107,11 +109,11 @@ func (j *JVM) start(t *testing.T, c command) (id int, stop func()) {
 	j.lastID++
 	c.Application = j.lastID
 	_, err := j.run(c)
-	must(t, err)
+	testkit.Must(t, err)
 	stop = sync.OnceFunc(func() {
 		if !j.killed {
 			_, err := j.run(command{Application: c.Application, Stop: true})
-			must(t, err)
+			testkit.Must(t, err)
 		}
 	})
 	t.Cleanup(stop)

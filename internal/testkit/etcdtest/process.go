@@ -34,9 +34,7 @@ func Find(t testing.TB, program, condaPackage string) string {
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer listener.Close()
 	return listener.Addr().String()
 }
@@ -55,9 +53,7 @@ func Run(t testing.TB, path string, args ...string) *Process {
 	cmd := exec.Command(path, args...)
 	cmd.Env = []string{} // so that no proxy or ETCD_ setting reaches it
 	cmd.Stdout, cmd.Stderr = &output, &output
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, cmd.Start())
 	p := &Process{cmd: cmd, exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/experimental/balancer/weight"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/ringhash"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 // A Recorder stands in for a channel. The zero value is ready for use.
@@ -27,9 +29,7 @@ type Recorder struct {
 func Build(t testing.TB, builder resolver.Builder, target string) (*Recorder, resolver.Resolver) {
 	t.Helper()
 	u, err := url.Parse(target)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	recorder := &Recorder{}
 	r, err := builder.Build(resolver.Target{URL: *u}, recorder, resolver.BuildOptions{})
 	if err != nil {

@@ -22,7 +22,7 @@ type Client struct {
 func (s *Server) Connect(t testing.TB) Client {
 	t.Helper()
 	conn, _, err := zk.Connect([]string{s.Addr}, testkit.Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
-	must(t, err)
+	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
 	testkit.Eventually(t, "opening a ZooKeeper session", func() error {
 		_, err := conn.Sync("/")
@@ -43,16 +43,16 @@ func (c Client) Put(nodePath, data string) {
 	case errors.Is(err, zk.ErrNodeExists):
 		_, err = c.Set(nodePath, []byte(data), -1)
 	}
-	must(c.t, err)
+	testkit.Must(c.t, err)
 }
 
 // Remove deletes a node and all below it.
 func (c Client) Remove(nodePath string) {
 	c.t.Helper()
 	children, _, err := c.Children(nodePath)
-	must(c.t, err)
+	testkit.Must(c.t, err)
 	for _, child := range children {
 		c.Remove(path.Join(nodePath, child))
 	}
-	must(c.t, c.Delete(nodePath, -1))
+	testkit.Must(c.t, c.Delete(nodePath, -1))
 }

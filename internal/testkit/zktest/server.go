@@ -46,7 +46,7 @@ func StartTLS(t testing.TB, keyAndCertificate []byte) *Server {
 	t.Helper()
 	s := newServer(t)
 	keyStore := filepath.Join(s.directory, "server.pem")
-	must(t, os.WriteFile(keyStore, keyAndCertificate, 0o600))
+	testkit.Must(t, os.WriteFile(keyStore, keyAndCertificate, 0o600))
 	s.TLSAddr = freeAddress(t)
 	s.config = append(s.config, listenConfig("secureClientPort", s.TLSAddr),
 		"serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
@@ -113,15 +113,15 @@ func (s *Server) Stop() {
 func (s *Server) Wipe(t testing.TB) {
 	t.Helper()
 	s.Stop()
-	must(t, os.RemoveAll(s.dataDirectory()))
+	testkit.Must(t, os.RemoveAll(s.dataDirectory()))
 }
 
 func (s *Server) launch(t testing.TB) {
 	t.Helper()
 	configFile := filepath.Join(s.directory, "zoo.cfg")
-	must(t, os.WriteFile(configFile, []byte(strings.Join(s.config, "\n")), 0o600))
+	testkit.Must(t, os.WriteFile(configFile, []byte(strings.Join(s.config, "\n")), 0o600))
 	output, err := os.OpenFile(filepath.Join(s.directory, "output"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	must(t, err)
+	testkit.Must(t, err)
 	defer output.Close()
 
 	classPath := strings.Join([]string{"zookeeper.jar", "netty-codec.jar", "netty-resolver.jar", "slf4j-simple.jar"}, ":"+jarDirectory)
@@ -142,7 +142,7 @@ func (s *Server) launch(t testing.TB) {
 		started <- cmd.Start()
 		_ = cmd.Wait()
 	}()
-	must(t, <-started)
+	testkit.Must(t, <-started)
 	s.process, s.exited = cmd.Process, exited
 }
 
@@ -189,11 +189,4 @@ func freeAddress(t testing.TB) string {
 func listenConfig(key, address string) string {
 	host, port, _ := net.SplitHostPort(address)
 	return fmt.Sprintf("%s=%s\n%sAddress=%s", key, port, key, host)
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("zktest: %v", err)
-	}
 }

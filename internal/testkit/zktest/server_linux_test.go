@@ -8,13 +8,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 func TestListensOnlyAtItsLoopbackAddress(t *testing.T) {
 	s := Start(t)
 	proc := fmt.Sprintf("/proc/%d/", s.process.Pid)
 	descriptors, err := filepath.Glob(proc + "fd/*")
-	must(t, err)
+	testkit.Must(t, err)
 	owned := make(map[string]bool)
 	for _, descriptor := range descriptors {
 		link, _ := os.Readlink(descriptor) // it may have been closed since
@@ -43,7 +45,7 @@ func TestRestartKeepsDataAndWipeLosesIt(t *testing.T) {
 		client := s.Connect(t)
 		defer client.Close()
 		found, _, err := client.Exists("/a/b")
-		must(t, err)
+		testkit.Must(t, err)
 		return found
 	}
 	client := s.Connect(t)
