@@ -21,22 +21,7 @@ var impatient = builder{timeout: 300 * time.Millisecond}
 
 func awaitList(t *testing.T, cc *watchtest.Recorder, want string) {
 	t.Helper()
-	testkit.Eventually(t, "the list "+want, func() error {
-		if lists := cc.Lists(); len(lists) == 0 || lists[len(lists)-1] != want {
-			return fmt.Errorf("lists are %q, errors %v", lists, cc.Errors())
-		}
-		return nil
-	})
-}
-
-func awaitError(t *testing.T, cc *watchtest.Recorder, want string) {
-	t.Helper()
-	testkit.Eventually(t, "an error with "+want, func() error {
-		if !strings.Contains(fmt.Sprint(cc.Errors()), want) {
-			return fmt.Errorf("errors are %v, lists %.200q", cc.Errors(), cc.Lists())
-		}
-		return nil
-	})
+	cc.AwaitLast(t, "the list "+want, func(last resolver.State) bool { return watchtest.Describe(last) == want })
 }
 
 func awaitQueries(t *testing.T, dns *dnsServer, qtype dnsmessage.Type, n int) {

@@ -9,17 +9,15 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/testkit/watchtest"
 )
 
 func TestOneLookupAfterAScaleUpOldAndFreshClientsAgree(t *testing.T) {
@@ -65,26 +63,6 @@ func TestCallsRecoverWhenEveryBackendMoves(t *testing.T) {
 	t.Logf("recovered in %v", time.Since(start))
 }
 
-// A countingBuilder counts the errors that its resolver has reported.
-type countingBuilder struct {
-	resolver.Builder
-	errors *atomic.Int64
-}
-
-func (b countingBuilder) Build(target resolver.Target, cc resolver.ClientConn, opts resolver.BuildOptions) (resolver.Resolver, error) {
-	return b.Builder.Build(target, countingChannel{cc, b.errors}, opts)
-}
-
-type countingChannel struct {
-	resolver.ClientConn
-	errors *atomic.Int64
-}
-
-func (c countingChannel) ReportError(err error) {
-	c.ClientConn.ReportError(err)
-	c.errors.Add(1)
-}
-
 func TestDNSFailureChangesNoRoute(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]fault{"SERVFAIL": failWith(dnsmessage.RCodeServerFailure), "time-out": silence} {
@@ -92,15 +70,15 @@ func TestDNSFailureChangesNoRoute(t *testing.T) {
 			t.Parallel()
 			f, dns := startFleet(t, 4), startDNS(t)
 			dns.setHost(service, f.ips[:3]...)
-			var failures atomic.Int64
-			conn := f.dial(t, dns.target(service+":7?interval=100ms"), grpc.WithResolvers(countingBuilder{impatient, &failures}))
+			tap, cc := watchtest.Tap(impatient)
+			conn := f.dial(t, dns.target(service+":7?interval=100ms"), tap)
 			want := f.routesOver(t, f.ips[:3])
 			awaitRoutes(t, conn, want)
 
 			dns.setFault(fault)
-			enough := failures.Load() + 2
+			enough := len(cc.Errors()) + 2
 			testkit.Eventually(t, "calls after two failed lookups", func() error {
-				seen := failures.Load()
+				seen := len(cc.Errors())
 				if err := checkRoutes(t, conn, want); err != nil {
 					t.Fatal(err)
 				}

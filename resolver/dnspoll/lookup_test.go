@@ -158,8 +158,8 @@ func TestFailedOrPartialAnswerLeavesTheList(t *testing.T) {
 			awaitList(t, cc, lists[tt.endpoint])
 
 			dns.setFault(tt.fault)
-			awaitError(t, cc, tt.cause)
-			awaitError(t, cc, " on "+dns.addr+": ")
+			cc.AwaitError(t, tt.cause)
+			cc.AwaitError(t, " on "+dns.addr+": ")
 			if got := slices.Compact(cc.Lists()); len(got) != 1 {
 				t.Errorf("lists = %q; want no change", got)
 			}
@@ -173,7 +173,7 @@ func TestNoBackendIsAnErrorAndNotAnEmptyList(t *testing.T) {
 	dns.setSRV(net.SRV{Target: "gone.test", Port: 7})
 	for endpoint, cause := range map[string]string{"gone.test:7": "no such host", srvService: "no SRV record of"} {
 		cc, _ := watchtest.Build(t, NewBuilder(), dns.target(endpoint))
-		awaitError(t, cc, cause)
+		cc.AwaitError(t, cause)
 		if lists := cc.Lists(); len(lists) > 0 {
 			t.Errorf("%s: lists = %q; want none", endpoint, lists)
 		}
@@ -185,7 +185,7 @@ func TestOnlyIPAddressesForHostsIsAnErrorThatSaysSo(t *testing.T) {
 	dns := startDNS(t)
 	dns.setSRV(net.SRV{Target: "127.0.0.9", Port: 7})
 	cc, _ := watchtest.Build(t, NewBuilder(), dns.target(srvService))
-	awaitError(t, cc, "whose target is an IP address")
+	cc.AwaitError(t, "whose target is an IP address")
 }
 
 func TestNameWithNoPortIsLookedUpAsSRV(t *testing.T) {
@@ -197,7 +197,7 @@ func TestNameWithNoPortIsLookedUpAsSRV(t *testing.T) {
 
 	for _, name := range []string{podName(0), "gone.test"} {
 		cc, _ = watchtest.Build(t, NewBuilder(), dns.target(name))
-		awaitError(t, cc, "add a port, as in "+name+":50051")
+		cc.AwaitError(t, "add a port, as in "+name+":50051")
 	}
 }
 
@@ -207,7 +207,7 @@ func TestPortIsNotAdvisedWhereItCannotHelp(t *testing.T) {
 	dns.setFault(only(service, dnsmessage.TypeSRV, failWith(dnsmessage.RCodeServerFailure)))
 	for name, cause := range map[string]string{srvService: "no such host", service: "ServerFailure"} {
 		cc, _ := watchtest.Build(t, NewBuilder(), dns.target(name))
-		awaitError(t, cc, cause)
+		cc.AwaitError(t, cause)
 		if err := cc.Errors()[0]; strings.Contains(err.Error(), "add a port") {
 			t.Errorf("%s: %v", name, err)
 		}

@@ -32,16 +32,7 @@ func fleetSlice(i, pods int) *discoveryv1.EndpointSlice {
 
 func awaitLength(t testing.TB, cc *watchtest.Recorder, want int) {
 	t.Helper()
-	testkit.Eventually(t, fmt.Sprint("a list of ", want), func() error {
-		var last resolver.State
-		if states := cc.States(); len(states) > 0 {
-			last = states[len(states)-1]
-		}
-		if len(last.Endpoints) != want {
-			return fmt.Errorf("it has %d, and the errors are %v", len(last.Endpoints), cc.Errors())
-		}
-		return nil
-	})
+	cc.AwaitLast(t, fmt.Sprint("a list of ", want), func(last resolver.State) bool { return len(last.Endpoints) == want })
 }
 
 // startRollout serves full slices. Once begin is closed, each loses a pod, in one burst.

@@ -17,6 +17,7 @@ import (
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
+	"github.com/grpchash/grpchash/internal/testkit/watchtest"
 )
 
 // serviceAccount creates an account in namespace web with no permissions.
@@ -45,14 +46,14 @@ func (c *cluster) testRBAC(t *testing.T) {
 	c.put(t, slice("guarded-x", pod("guarded-0", "192.0.2.1")))
 	account := c.serviceAccount(t, "frontend")
 
-	builder, failures := recordFailures(NewBuilder(WithConfig(account)))
+	builder, cc := watchtest.Tap(NewBuilder(WithConfig(account)))
 	conn := n.dial(t, "kubernetes:///guarded.shop:grpc", builder)
 	awaitError(t, conn, `"system:serviceaccount:web:frontend" cannot list`, "allows list and watch")
 
 	c.apply(t, rbacPath+"roles/endpointslice-reader", strings.Replace(role, "[list, watch]", "[list]", 1))
 	c.apply(t, rbacPath+"rolebindings/frontend-reads-endpointslices", binding)
 	awaitServers(t, conn, s0)
-	failures.await(t, "cannot watch", "allows list and watch")
+	cc.AwaitError(t, "cannot watch", "allows list and watch")
 
 	c.apply(t, rbacPath+"roles/endpointslice-reader", role)
 	c.put(t, slice("guarded-x", pod("guarded-1", "192.0.2.2")))
@@ -63,12 +64,12 @@ func (c *cluster) testRBAC(t *testing.T) {
 	testkit.Eventually(t, "the Role taking effect", func() error {
 		return etcdtest.CheckHealth(client.Transport, account.Host+slicesPath+"?watch=true")
 	})
-	builder, failures = recordFailures(NewBuilder(WithConfig(account)))
+	builder, cc = watchtest.Tap(NewBuilder(WithConfig(account)))
 	conn = n.dial(t, "kubernetes:///guarded.shop:grpc", builder)
 	awaitServers(t, conn, s1)
 	c.put(t, slice("guarded-x", pod("guarded-0", "192.0.2.1")))
 	awaitServers(t, conn, s0)
-	if all := failures.all(); len(all) > 0 {
+	if all := cc.Errors(); len(all) > 0 {
 		t.Errorf("with the documented Role, the resolver reported %q", all)
 	}
 }

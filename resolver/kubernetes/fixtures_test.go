@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -115,9 +116,14 @@ func describe(endpoints []resolver.Endpoint) string {
 // awaitList waits until the last list that cc got is want, as [describe] gives it.
 func awaitList(t *testing.T, cc *watchtest.Recorder, want string) {
 	t.Helper()
-	testkit.Eventually(t, "the list "+want, func() error {
-		if states := cc.States(); len(states) == 0 || describe(states[len(states)-1].Endpoints) != want {
-			return fmt.Errorf("the lists are %q, and the errors %v", cc.Lists(), cc.Errors())
+	cc.AwaitLast(t, "the list "+want, func(last resolver.State) bool { return describe(last.Endpoints) == want })
+}
+
+func awaitAtLeast(t *testing.T, want int32, what string, count *atomic.Int32) {
+	t.Helper()
+	testkit.Eventually(t, fmt.Sprint(want, " ", what), func() error {
+		if got := count.Load(); got < want {
+			return fmt.Errorf("there are %d", got)
 		}
 		return nil
 	})

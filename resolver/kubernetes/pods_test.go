@@ -1,13 +1,10 @@
 package kubernetes
 
 import (
-	"fmt"
 	"maps"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/grpchash/grpchash/internal/testkit"
@@ -48,8 +45,8 @@ func (c *cluster) testTerminatingPod(t *testing.T) {
 	s0, s1, s2 := n.start(t, "192.0.2.1"), n.start(t, "192.0.2.2"), n.start(t, "192.0.2.3")
 	p0, p1, p2 := pod("web-0", "192.0.2.1"), pod("web-1", "192.0.2.2"), pod("web-2", "192.0.2.3")
 	c.put(t, slice("web-x", p0))
-	var list atomic.Value
-	conn := n.dial(t, "kubernetes:///web.shop:grpc", grpc.WithResolvers(listNotingBuilder{NewBuilder(WithConfig(c.admin)), &list}))
+	builder, cc := watchtest.Tap(NewBuilder(WithConfig(c.admin)))
+	conn := n.dial(t, "kubernetes:///web.shop:grpc", builder)
 	awaitServers(t, conn, s0)
 	stream, err := testpb.NewTestServiceClient(conn).FullDuplexCall(t.Context())
 	testkit.Must(t, err)
@@ -60,12 +57,7 @@ func (c *cluster) testTerminatingPod(t *testing.T) {
 	c.put(t, slice("web-x", terminating(unready(p0)), terminating(p1), p2))
 	// No call is made until then. Under any policy, grpc-go makes one that was picked
 	// just before its connection was let go wait for that connection's open streams.
-	testkit.Eventually(t, "the shorter list", func() error {
-		if got := list.Load(); got != "web-2 192.0.2.3:50051" {
-			return fmt.Errorf("the list is %q", got)
-		}
-		return nil
-	})
+	awaitList(t, cc, "web-2 192.0.2.3:50051")
 	awaitServers(t, conn, s2)
 
 	testkit.Must(t, stream.Send(&testpb.StreamingOutputCallRequest{}))

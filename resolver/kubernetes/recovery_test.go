@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/testkit/watchtest"
 )
 
 type roundTripperFunc func(*http.Request) (*http.Response, error)
@@ -67,13 +68,13 @@ func (c *cluster) testExpiredVersion(t *testing.T) {
 			query.Set("resourceVersion", "1")
 		}
 	})
-	builder, failures := recordFailures(NewBuilder(WithConfig(config)))
+	builder, cc := watchtest.Tap(NewBuilder(WithConfig(config)))
 	conn := n.dial(t, "kubernetes:///old.shop:grpc", builder)
 	awaitServers(t, conn, s0)
 	awaitAtLeast(t, 2, "watches", &watches)
 	c.put(t, slice("old-x", pod("old-1", "192.0.2.2")))
 	awaitServers(t, conn, s1)
-	if all := failures.all(); len(all) > 0 {
+	if all := cc.Errors(); len(all) > 0 {
 		t.Errorf("the resolver reported %q", all)
 	}
 }
@@ -83,12 +84,12 @@ func (c *cluster) testRestart(t *testing.T) {
 	s0, s1, s2 := n.start(t, "192.0.2.1"), n.start(t, "192.0.2.2"), n.start(t, "192.0.2.3")
 	p0, p1, p2 := pod("db-0", "192.0.2.1"), pod("db-1", "192.0.2.2"), pod("db-2", "192.0.2.3")
 	c.put(t, slice("db-x", p0, p1))
-	builder, failures := recordFailures(NewBuilder(WithConfig(c.admin)))
+	builder, cc := watchtest.Tap(NewBuilder(WithConfig(c.admin)))
 	conn := n.dial(t, "kubernetes:///db.shop:grpc", builder)
 	want := awaitServers(t, conn, s0, s1)
 
 	c.process.Kill()
-	failures.await(t, "listing the EndpointSlices")
+	cc.AwaitError(t, "listing the EndpointSlices")
 	if got, err := testkit.Routes(t.Context(), conn, testkit.Keys(len(want))); err != nil || !maps.Equal(got, want) {
 		t.Errorf("while the API server is down, routes are %v, %v; want %v", got, err, want)
 	}

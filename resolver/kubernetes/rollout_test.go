@@ -15,12 +15,13 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/testkit/watchtest"
 )
 
 // A caller calls with the same keys again and again, and notes who answers.
 type caller struct {
 	conn   *grpc.ClientConn
-	list   atomic.Value // the last that its policy has taken, as [describe] gives it
+	lists  *watchtest.Recorder // those that its policy has taken
 	rounds atomic.Int32
 
 	// These are the calling goroutine's until it ends.
@@ -46,15 +47,10 @@ func (c *caller) run(ctx context.Context, keys []string) {
 	}
 }
 
-// await waits until the caller's list passes check, and it has then tried every key.
+// await waits until the caller's list, as [describe] gives it, passes check, and it has then tried every key.
 func (c *caller) await(t *testing.T, check func(list string) bool) {
 	t.Helper()
-	testkit.Eventually(t, "the next list", func() error {
-		if list, _ := c.list.Load().(string); !check(list + ";") {
-			return fmt.Errorf("the list is %q", list)
-		}
-		return nil
-	})
+	c.lists.AwaitLast(t, "the next list", func(last resolver.State) bool { return check(describe(last.Endpoints) + ";") })
 	awaitAtLeast(t, c.rounds.Load()+2, "rounds of calls", &c.rounds)
 }
 
@@ -70,25 +66,6 @@ func (c *caller) strays(podAt map[string]string) (count int) {
 		}
 	}
 	return count
-}
-
-type listNotingBuilder struct {
-	resolver.Builder
-	list *atomic.Value
-}
-
-func (b listNotingBuilder) Build(target resolver.Target, cc resolver.ClientConn, opts resolver.BuildOptions) (resolver.Resolver, error) {
-	return b.Builder.Build(target, listNotingConn{cc, b.list}, opts)
-}
-
-type listNotingConn struct {
-	resolver.ClientConn
-	list *atomic.Value
-}
-
-func (c listNotingConn) UpdateState(state resolver.State) error {
-	defer c.list.Store(describe(state.Endpoints))
-	return c.ClientConn.UpdateState(state)
 }
 
 // testRollingRestart writes the slices that Kubernetes would while it replaces
@@ -109,9 +86,8 @@ func (c *cluster) testRollingRestart(t *testing.T) {
 	defer running.Wait()
 	defer stop()
 	startCaller := func(query, config string) *caller {
-		caller := new(caller)
-		builder := listNotingBuilder{NewBuilder(WithConfig(c.admin)), &caller.list}
-		caller.conn = n.dialWith(t, "kubernetes:///store.shop:grpc"+query, config, grpc.WithResolvers(builder))
+		builder, lists := watchtest.Tap(NewBuilder(WithConfig(c.admin)))
+		caller := &caller{conn: n.dialWith(t, "kubernetes:///store.shop:grpc"+query, config, builder), lists: lists}
 		awaitServers(t, caller.conn, servers...)
 		running.Go(func() { caller.run(ctx, testkit.Keys(40)) })
 		return caller

@@ -80,9 +80,9 @@ func TestSilentWatchIsReplaced(t *testing.T) {
 	for i := 3; i < 30; i++ {
 		n.servers.Store(fmt.Sprintf("192.0.2.%d:50051", i), server.Addr)
 	}
-	builder, failures := recordFailures(briefWatches(api.config, time.Second))
+	builder, cc := watchtest.Tap(briefWatches(api.config, time.Second))
 	awaitServers(t, n.dial(t, "kubernetes:///cart.shop:grpc", builder), server)
-	failures.await(t, "watching the EndpointSlices", "went silent")
+	cc.AwaitError(t, "watching the EndpointSlices", "went silent")
 }
 
 func TestPunctualWatchResumesWithoutAList(t *testing.T) {
@@ -98,11 +98,11 @@ func TestPunctualWatchResumesWithoutAList(t *testing.T) {
 		length, _ := time.ParseDuration(r.URL.Query().Get("timeoutSeconds") + "s")
 		<-time.After(length)
 	})
-	builder, failures := recordFailures(briefWatches(api.config, testkit.Patience))
+	builder, cc := watchtest.Tap(briefWatches(api.config, testkit.Patience))
 	new(podNetwork).dial(t, "kubernetes:///cart.shop:grpc", builder).Connect()
 	awaitAtLeast(t, 2, "watches", &api.watches)
-	if version := <-resumedFrom; version != "77" || api.lists.Load() != 1 || len(failures.all()) > 0 {
-		t.Errorf("resumed from %q after %d lists and the reports %q; want 77, one list and no report", version, api.lists.Load(), failures.all())
+	if version := <-resumedFrom; version != "77" || api.lists.Load() != 1 || len(cc.Errors()) > 0 {
+		t.Errorf("resumed from %q after %d lists and the reports %q; want 77, one list and no report", version, api.lists.Load(), cc.Errors())
 	}
 }
 
@@ -123,9 +123,9 @@ func TestInterruptedWatchLeadsQuietlyToANewList(t *testing.T) {
 	})
 	var n podNetwork
 	server := n.start(t, "192.0.2.4")
-	builder, failures := recordFailures(NewBuilder(WithConfig(api.config)))
+	builder, cc := watchtest.Tap(NewBuilder(WithConfig(api.config)))
 	awaitServers(t, n.dial(t, "kubernetes:///cart.shop:grpc", builder), server)
-	if all := failures.all(); len(all) > 0 {
+	if all := cc.Errors(); len(all) > 0 {
 		t.Errorf("the resolver reported %q", all)
 	}
 }

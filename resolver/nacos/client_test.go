@@ -143,13 +143,7 @@ func checkList(state resolver.State, want []string) error {
 // await waits until the last list has just the given addresses.
 func (h history) await(addresses ...string) {
 	h.t.Helper()
-	testkit.Eventually(h.t, "a list", func() error {
-		states := h.States()
-		if len(states) == 0 {
-			return fmt.Errorf("there is none, after the errors %v", h.Errors())
-		}
-		return checkList(states[len(states)-1], addresses)
-	})
+	h.AwaitLast(h.t, fmt.Sprint("the list ", addresses), func(last resolver.State) bool { return checkList(last, addresses) == nil })
 }
 
 // expectOnly fails if there has ever been another list.

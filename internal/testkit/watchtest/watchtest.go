@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/experimental/balancer/weight"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/ringhash"
@@ -37,6 +38,40 @@ func Build(t testing.TB, builder resolver.Builder, target string) (*Recorder, re
 	}
 	t.Cleanup(r.Close)
 	return recorder, r
+}
+
+// Tap returns an option that gives a real channel builder's resolver, and a
+// Recorder of what the channel has taken from it. Callers do not see a
+// resolver's errors while its last list still works.
+func Tap(builder resolver.Builder) (grpc.DialOption, *Recorder) {
+	recorder := &Recorder{}
+	return grpc.WithResolvers(tappedBuilder{builder, recorder}), recorder
+}
+
+type tappedBuilder struct {
+	resolver.Builder
+	recorder *Recorder
+}
+
+func (b tappedBuilder) Build(target resolver.Target, cc resolver.ClientConn, opts resolver.BuildOptions) (resolver.Resolver, error) {
+	return b.Builder.Build(target, tappedChannel{cc, b.recorder}, opts)
+}
+
+// A tappedChannel records each update only after the channel has acted on it.
+type tappedChannel struct {
+	resolver.ClientConn
+	recorder *Recorder
+}
+
+func (c tappedChannel) UpdateState(state resolver.State) error {
+	err := c.ClientConn.UpdateState(state)
+	_ = c.recorder.UpdateState(state)
+	return err
+}
+
+func (c tappedChannel) ReportError(err error) {
+	c.ClientConn.ReportError(err)
+	c.recorder.ReportError(err)
 }
 
 // UpdateState implements [resolver.ClientConn].
@@ -75,6 +110,36 @@ func (r *Recorder) Lists() []string {
 		lists = append(lists, Describe(state))
 	}
 	return lists
+}
+
+// AwaitLast waits until there is a state, and the last one passes check.
+func (r *Recorder) AwaitLast(t testing.TB, what string, check func(resolver.State) bool) {
+	t.Helper()
+	testkit.Eventually(t, what, func() error {
+		if states := r.States(); len(states) == 0 || !check(states[len(states)-1]) {
+			return notYet{r}
+		}
+		return nil
+	})
+}
+
+// AwaitError waits until one of the reported errors has all the parts.
+func (r *Recorder) AwaitError(t testing.TB, parts ...string) {
+	t.Helper()
+	hasParts := func(err error) bool { return testkit.ContainsAll(err.Error(), parts...) == nil }
+	testkit.Eventually(t, fmt.Sprintf("an error with %q", parts), func() error {
+		if !slices.ContainsFunc(r.Errors(), hasParts) {
+			return notYet{r}
+		}
+		return nil
+	})
+}
+
+// notYet describes the lists only when a test gives up, since they can be long.
+type notYet struct{ recorder *Recorder }
+
+func (e notYet) Error() string {
+	return fmt.Sprintf("the lists are %.1000q, and the errors %v", e.recorder.Lists(), e.recorder.Errors())
 }
 
 // Describe returns state's endpoints in order, in a form such as
