@@ -9,8 +9,8 @@ import (
 )
 
 // links ties each setting to its field of c and, if a method can set it, of m.
-func links(c *Config, m *MethodConfig) []lbconfig.Link {
-	return []lbconfig.Link{
+func links(c *Config, m *MethodConfig) lbconfig.Links {
+	return [...]lbconfig.Link{
 		lbconfig.Placement.Link(lbconfig.Plain(&c.Placement)),
 		lbconfig.MinRingSize.Link(lbconfig.Plain(&c.MinRingSize)),
 		lbconfig.MaxRingSize.Link(lbconfig.Plain(&c.MaxRingSize)),

@@ -72,13 +72,11 @@ func TestEveryFieldIsParsedMergedAndPrinted(t *testing.T) {
 	}
 }
 
-// A setting that Config lacked would be lost from snapshots, the page and ringctl.
-func TestEverySettingOfARuleIsInConfig(t *testing.T) {
-	for field := range reflect.TypeFor[routing.Rule]().Fields() {
-		isSetting := field.IsExported() && field.Name != "Name" && field.Name != "XDS"
-		if _, found := reflect.TypeFor[Config]().FieldByName(field.Name); isSetting && !found {
-			t.Errorf("Config has no field %s", field.Name)
-		}
+func TestConfigIsPrintedInOneOrder(t *testing.T) {
+	c := Config{HotKeys: true, Header: "h", Owners: 2, Placement: "even", Methods: []MethodConfig{{Name: "/a/", Failover: "none"}}}
+	want := `{"placement":"even","owners":2,"header":"h","hotKeys":true,"methods":[{"name":"/a/","failover":"none"}]}`
+	if got := string(c.text()); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
 

@@ -121,7 +121,12 @@ func settleFailover(merged layer, layers []layer) {
 // complete adds to what the user wrote: first what the resolver asks for, most
 // specific first, and then the defaults.
 func complete(written layer, asked ...resolverinfo.Settings) layer {
-	l := maps.Clone(defaults)
+	l := layer{}
+	for _, s := range settings {
+		if s.byDefault != nil {
+			l[s.name] = s.byDefault
+		}
+	}
 	for _, a := range slices.Backward(asked) {
 		if a.Replicas != 0 {
 			Replicas.put(l, a.Replicas)

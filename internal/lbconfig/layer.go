@@ -43,7 +43,7 @@ const (
 
 // A Setting is one field of the JSON config, with a value of type T.
 type Setting[T any] struct {
-	name  string
+	definition
 	parse parser[T]
 }
 
@@ -66,37 +66,28 @@ func (s Setting[T]) put(l layer, setting T) {
 
 // A definition is what the loops over all settings need of each, whatever its type.
 type definition struct {
-	name   string
-	traits traits
+	name      string
+	traits    traits
+	byDefault json.RawMessage // nil for none
 	// read checks the field of an object, and puts it in the layer in its one spelling.
 	read  func(object, layer)
 	store func(*rule, layer)
 	load  func(*rule) json.RawMessage
 }
 
-// Defining a setting adds to both of these.
-var (
-	settings []definition
-	defaults = layer{} // the last layer of every config
-)
-
 // ofChannel defines a setting, and ofMethod one that a method can override too.
 func ofChannel[T any](name string, traits traits, parse parser[T], byDefault *T, field func(*rule) *T) Setting[T] {
-	s := Setting[T]{name, parse}
+	s := Setting[T]{definition{name: name, traits: traits}, parse}
 	if byDefault != nil {
-		s.put(defaults, *byDefault)
+		s.byDefault = encode(*byDefault)
 	}
-	settings = append(settings, definition{
-		name:   name,
-		traits: traits,
-		read: func(o object, l layer) {
-			if result, isSet := read(o, name, parse); isSet {
-				s.put(l, result)
-			}
-		},
-		store: func(r *rule, l layer) { *field(r), _ = s.get(l) },
-		load:  func(r *rule) json.RawMessage { return encode(*field(r)) },
-	})
+	s.read = func(o object, l layer) {
+		if result, isSet := read(o, name, parse); isSet {
+			s.put(l, result)
+		}
+	}
+	s.store = func(r *rule, l layer) { *field(r), _ = s.get(l) }
+	s.load = func(r *rule) json.RawMessage { return encode(*field(r)) }
 	return s
 }
 

@@ -53,6 +53,9 @@ func Duration(field *time.Duration) Field[time.Duration] {
 // method's entry, if it has one. The compiler holds both to the setting's type.
 type Link struct{ top, method copier }
 
+// Links has one link for each setting, so a list that leaves one out does not compile.
+type Links [len(settings)]Link
+
 // Link ties the setting to its field.
 func (s Setting[T]) Link(top Field[T]) Link {
 	return Link{top: linked[T]{s, top}}
@@ -88,7 +91,7 @@ func (c linked[T]) toField(l layer) {
 
 // FromFields returns a config with what the top level's fields hold. It is
 // unchecked, and so fit only to be written out.
-func FromFields(links []Link) *Config {
+func FromFields(links Links) *Config {
 	c := &Config{top: layer{}}
 	for _, link := range links {
 		link.top.toLayer(c.top)
@@ -97,7 +100,7 @@ func FromFields(links []Link) *Config {
 }
 
 // AddMethod adds an entry with what a method's fields hold.
-func (c *Config) AddMethod(name string, links []Link) {
+func (c *Config) AddMethod(name string, links Links) {
 	m := Method{name, layer{}}
 	for _, link := range links {
 		if link.method != nil {
@@ -108,14 +111,14 @@ func (c *Config) AddMethod(name string, links []Link) {
 }
 
 // ToFields fills in the top level's fields.
-func (c *Config) ToFields(links []Link) {
+func (c *Config) ToFields(links Links) {
 	for _, link := range links {
 		link.top.toField(c.top)
 	}
 }
 
 // ToFields fills in a method's fields.
-func (m Method) ToFields(links []Link) {
+func (m Method) ToFields(links Links) {
 	for _, link := range links {
 		if link.method != nil {
 			link.method.toField(m.layer)

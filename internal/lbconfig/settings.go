@@ -12,7 +12,6 @@ type rule = routing.Rule
 // Each setting has its name in the JSON, its traits, its check, its default if any,
 // and its field of a rule. The defaults that depend on other settings are in complete.
 var (
-	// Placement comes first, since it decides which of the others are read.
 	Placement = ofChannel("placement", shared, oneOf(ring.Dubbo.String(), ring.Even.String(), ring.RingHash.String()),
 		new(ring.Dubbo.String()), func(r *rule) *string { return &r.Placement })
 	MinRingSize = ofChannel("minRingSize", shared|ringHashOnly, intBetween(0, maxRingSize),
@@ -63,6 +62,17 @@ var (
 	HotKeys = ofChannel("hotKeys", local, parseBool,
 		nil, func(r *rule) *bool { return &r.HotKeys })
 )
+
+// settings are read and printed in this order. Placement is first, since it decides
+// which of the others are read.
+var settings = [...]definition{
+	Placement.definition, MinRingSize.definition, MaxRingSize.definition,
+	Replicas.definition, KeyHash.definition, Owners.definition,
+	Header.definition, RequestHashHeader.definition, ArgumentHeaders.definition, Fields.definition,
+	Arguments.definition, IndicesHeader.definition, OnMissingKey.definition,
+	Failover.definition, FailoverLimit.definition, RetryElsewhere.definition, BoundedLoad.definition, Zone.definition,
+	Connect.definition, ConnectGrace.definition, SilenceTimeout.definition, RedialInterval.definition, HotKeys.definition,
+}
 
 const (
 	defaultHeader      = "x-hash-arg"
