@@ -78,9 +78,7 @@ func scrape(t *testing.T) (samples []sample) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.NewCollector())
 	families, err := registry.Gather()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
 			s := sample{name: family.GetName(), value: series.GetCounter().GetValue() + series.GetGauge().GetValue(), counter: series.GetCounter() != nil}

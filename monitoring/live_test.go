@@ -94,17 +94,13 @@ func (r *ruleTest) wantStat(title string, value float64) {
 
 func (r *ruleTest) run() {
 	test, err := json.Marshal(r) // JSON is YAML
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	testkit.Must(r.t, err)
 	directory := r.t.TempDir()
 	for name, text := range map[string]string{
 		"alerts.yml": readFile(r.t, "alerts.yml"),
 		"test.yml":   fmt.Sprintf("{rule_files: [alerts.yml], tests: [%s]}", test),
 	} {
-		if err := os.WriteFile(filepath.Join(directory, name), []byte(text), 0o600); err != nil {
-			r.t.Fatal(err)
-		}
+		testkit.Must(r.t, os.WriteFile(filepath.Join(directory, name), []byte(text), 0o600))
 	}
 	promtool(r.t, "test", "rules", filepath.Join(directory, "test.yml"))
 }

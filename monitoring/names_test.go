@@ -74,8 +74,6 @@ func scrapeLiveChannel(t *testing.T) (pairs map[string][]string, labels []string
 func readFile(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return string(text)
 }

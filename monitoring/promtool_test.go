@@ -23,9 +23,7 @@ func promtool(t *testing.T, args ...string) {
 
 func TestAlertsFireOnlyWhenTheyShould(t *testing.T) {
 	cases, err := filepath.Glob("testdata/*.yml")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	// go test reruns a test only if a file that it opened itself has changed.
 	for _, path := range append(cases, "alerts.yml") {
 		readFile(t, path)
@@ -41,9 +39,7 @@ type panel struct {
 func readPanels(t *testing.T) []panel {
 	t.Helper()
 	var dashboard struct{ Panels []panel }
-	if err := json.Unmarshal([]byte(readFile(t, "dashboard.json")), &dashboard); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, json.Unmarshal([]byte(readFile(t, "dashboard.json")), &dashboard))
 	return dashboard.Panels
 }
 
@@ -58,12 +54,8 @@ func TestDashboardQueriesParse(t *testing.T) {
 		t.Fatal("the dashboard has no queries")
 	}
 	list, err := json.Marshal(rules) // JSON is YAML
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	path := filepath.Join(t.TempDir(), "rules.yml")
-	if err := os.WriteFile(path, []byte("groups: [{name: dashboard, rules: "+string(list)+"}]"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte("groups: [{name: dashboard, rules: "+string(list)+"}]"), 0o600))
 	promtool(t, "check", "rules", "--lint=none", path)
 }

@@ -79,9 +79,7 @@ func TestFitsAPhoneAndADesktop(t *testing.T) {
 		t.Fatalf("chromium: %v\n%s", err, &log)
 	}
 	result, err := html.Parse(strings.NewReader(dom.String()))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	found := elements(result, "pre")
 	if len(found) == 0 {
 		t.Fatalf("chromium did not load the page:\n%s", &log)

@@ -24,9 +24,7 @@ func TestShowsAResolverThatFailsBeforeItsFirstList(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "backends.txt")
 			if test.content != "" {
-				if err := os.WriteFile(path, []byte(test.content), 0o600); err != nil {
-					t.Fatal(err)
-				}
+				testkit.Must(t, os.WriteFile(path, []byte(test.content), 0o600))
 			}
 			conn := testkit.Dial(t, "file://"+filepath.ToSlash(path), testkit.ServiceConfig(`{}`))
 			if _, err := testkit.Call(t.Context(), conn); err == nil || !strings.Contains(err.Error(), test.says) {

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
@@ -45,7 +46,8 @@ func randomConfig(random *rand.Rand) consistenthash.Config {
 		ConnectGrace: oneOf(random, -1, time.Hour),
 		BoundedLoad:  bound(),
 	}
-	if c.Failover = oneOf(random, "next", "next", "none"); c.Failover == "next" {
+	c.Failover = oneOf(random, "next", "next", "none")
+	if c.Failover == "next" {
 		c.FailoverLimit = oneOf(random, nil, nil, new(0), new(1), new(3))
 	}
 	for _, name := range []string{"/s.Service/", "/s.Service/Get"} {
@@ -143,9 +145,7 @@ func (s *simulation) call(t *testing.T, key, method string) (outcome, consistent
 
 func (s *simulation) wantViewToAgree(t *testing.T, l *lookup, key, method string) {
 	view, err := consistenthash.ViewOf(t.Context(), s.conn)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	view = view.ForMethod(method)
 	order, shown := texts(slices.Collect(view.Order(key))), slices.Concat(l.Owners, l.Successors)
 	if !slices.Equal(texts(view.Owners(key)), l.Owners) || !slices.Equal(order[:len(shown)], shown) {

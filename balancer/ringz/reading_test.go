@@ -37,9 +37,7 @@ func getPage(t *testing.T, h http.Handler, query string) *html.Node {
 		t.Fatalf("GET %s stops early, at: %s", query, body[max(0, len(body)-300):])
 	}
 	page, err := html.Parse(strings.NewReader(body))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return page
 }
 
@@ -104,9 +102,7 @@ type channelJSON struct {
 func getChannels(t *testing.T, h http.Handler, query string) []channelJSON {
 	t.Helper()
 	var rep struct{ Channels []channelJSON }
-	if err := json.Unmarshal([]byte(get(t, h, "?format=json&"+query)), &rep); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, json.Unmarshal([]byte(get(t, h, "?format=json&"+query)), &rep))
 	return rep.Channels
 }
 

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/html"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/traffic"
 )
 
@@ -62,9 +63,7 @@ func TestIsSelfContainedUnderAnyPrefix(t *testing.T) {
 	fetch := func(method, query string) (http.Header, string) {
 		request, _ := http.NewRequestWithContext(t.Context(), method, server.URL+"/admin/debug/ringz"+query, nil)
 		response, err := server.Client().Do(request)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
 		if err != nil || response.StatusCode != http.StatusOK {
@@ -76,9 +75,7 @@ func TestIsSelfContainedUnderAnyPrefix(t *testing.T) {
 	header, _ := fetch(http.MethodHead, "")
 	_, body := fetch(http.MethodGet, fmt.Sprint("?key=k&channel=", getChannel(t, "").ID))
 	page, err := html.Parse(strings.NewReader(body))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	style := sha256.Sum256([]byte(elements(page, "style")[0].FirstChild.Data))
 	want := "default-src 'none'; style-src 'sha256-" + base64.StdEncoding.EncodeToString(style[:]) + "';"
 	if got := header.Get("Content-Security-Policy"); !strings.HasPrefix(got, want) {

@@ -70,9 +70,7 @@ func TestADrainingBackendIsNotCountedWithOneThatIsDown(t *testing.T) {
 func TestABackendFileThatBreaksIsNotGreen(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "backends.txt")
 	write := func(content string) {
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, os.WriteFile(path, []byte(content), 0o600))
 	}
 	address := testkit.StartServer(t).Addr
 	write(address + "\n")

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/ringmodel"
 )
 
@@ -46,9 +47,7 @@ func TestHostileKeysAreHarmlessAndRecoverable(t *testing.T) {
 		output = succeed(t, "", "owner", threeBackends, "--json", key).stdout
 		wantPlainASCII(t, output)
 		var record ownerRecord
-		if err := json.Unmarshal([]byte(output), &record); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, json.Unmarshal([]byte(output), &record))
 		got := string(record.KeyBase64)
 		if record.Key != nil {
 			got += *record.Key

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 // asProgram makes the test binary act as ringctl, for tests that need a process.
@@ -48,9 +50,7 @@ func succeed(t *testing.T, stdin string, args ...string) result {
 
 func report[T sharesReport | diffReport](t *testing.T, stdin string, args ...string) (decoded T) {
 	t.Helper()
-	if err := json.Unmarshal([]byte(succeed(t, stdin, append(args, "--json")...).stdout), &decoded); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, json.Unmarshal([]byte(succeed(t, stdin, append(args, "--json")...).stdout), &decoded))
 	return decoded
 }
 
@@ -70,13 +70,9 @@ func writeFile(t *testing.T, lines ...string) string {
 
 func writeFileAt(t *testing.T, path string, lines ...string) string {
 	t.Helper()
-	if err := os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
 	// The file resolver waits for a new file to settle.
-	if err := os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour)))
 	return path
 }
 

@@ -32,9 +32,7 @@ func TestOwnerAgreesWithDubbo(t *testing.T) {
 	checked := 0
 	for _, c := range vectors.Load(t).Cases {
 		indices, err := dubbo.AppendIndices(nil, c.HashArguments)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		lines := slices.Clone(c.Addresses)
 		for i, address := range lines {
 			// Dubbo may hash an IPv6 address with no brackets, which only a name can spell.
@@ -57,7 +55,8 @@ func TestOwnerAgreesWithDubbo(t *testing.T) {
 			t.Fatalf("%s: %d lines for %d keys", c.Name, len(rows), len(c.Picks))
 		}
 		for i, pick := range c.Picks {
-			if checked++; rows[i][1] != pick.Address {
+			checked++
+			if rows[i][1] != pick.Address {
 				t.Errorf("%s: printed %q, but Dubbo chose %s", c.Name, rows[i], pick.Address)
 			}
 		}
@@ -112,9 +111,7 @@ func TestOwnerAgreesWithALiveChannel(t *testing.T) {
 			testkit.Eventually(t, "calls reaching owners", agree(""))
 
 			view, err := consistenthash.ViewOf(t.Context(), conn)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			for _, row := range rows {
 				if want := slices.Collect(view.Order(row[0]))[:c.owners+1]; !slices.Equal(row[1:], want) {
 					t.Fatalf("printed %q, but the channel's order starts %q", row, want)
@@ -179,12 +176,8 @@ func TestOwnerLeavesQuietlyWhenItsPipeCloses(t *testing.T) {
 	program := exec.CommandContext(t.Context(), os.Args[0], "owner", threeBackends)
 	program.Env, program.Stdin, program.Stderr = append(os.Environ(), asProgram+"=1"), endlessKeys{}, &stderr
 	stdout, err := program.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := program.Start(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
+	testkit.Must(t, program.Start())
 	line, _ := bufio.NewReader(stdout).ReadString('\n')
 	_ = stdout.Close()
 	if err := program.Wait(); err == nil || stderr.Len() > 0 || !strings.HasPrefix(line, "key\t") {

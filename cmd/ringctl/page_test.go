@@ -69,9 +69,7 @@ func startClientOn(t *testing.T, scheme, config string, endpoints ...resolver.En
 	config = `{"connectGrace":"1m"` + strings.TrimSuffix(","+config, ",") + "}"
 	conn := testkit.Dial(t, scheme+":///cache", testkit.ServiceConfig(config), append(consistenthash.DialOptions(), grpc.WithResolvers(r))...)
 	view, err := consistenthash.ViewOf(t.Context(), conn)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	snapshots := consistenthash.Snapshots()
 	id := snapshots[len(snapshots)-1].ID
 	return liveClient{view, conn, r, id, fmt.Sprint(servePage(t), "?channel=", id)}
@@ -286,7 +284,8 @@ func TestAFailedRequestNamesItsCauseButNoPassword(t *testing.T) {
 		withPassword(url+"?a=%zz", "secret"):                "the URL's query",
 	} {
 		r := ringctl("", "shares", url)
-		if wantFailure(t, r, want); strings.Contains(r.stderr, "secret") || len(r.stderr) > 2*maxQuoted {
+		wantFailure(t, r, want)
+		if strings.Contains(r.stderr, "secret") || len(r.stderr) > 2*maxQuoted {
 			t.Errorf("said %q", r.stderr)
 		}
 	}

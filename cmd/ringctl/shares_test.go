@@ -31,7 +31,8 @@ func TestKeyCountsAgreeWithOwner(t *testing.T) {
 		r := report[sharesReport](t, input, "shares", threeBackends, "--key-hash=xxhash", "--keys", source)
 		var most int64
 		for _, b := range r.Backends {
-			if most = max(most, b.Keys.Count); b.Keys.Count != want[b.ID] {
+			most = max(most, b.Keys.Count)
+			if b.Keys.Count != want[b.ID] {
 				t.Errorf("%s has %d keys, want %d", b.ID, b.Keys.Count, want[b.ID])
 			}
 		}

@@ -26,9 +26,7 @@ func TestOwnersAreOneFromEachZoneFirst(t *testing.T) {
 		t.Errorf("printed %q", row)
 	}
 	var record ownerRecord
-	if err := json.Unmarshal([]byte(succeed(t, "", append(args, "--json")...).stdout), &record); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, json.Unmarshal([]byte(succeed(t, "", append(args, "--json")...).stdout), &record))
 	if *record.Key != row[0] || record.Owner != row[1] || !slices.Equal(record.Owners, row[1:4]) || !slices.Equal(record.Successors, row[4:]) {
 		t.Errorf("JSON says %+v, and text says %q", record, row)
 	}
@@ -123,9 +121,7 @@ func TestDrainingAndDownBackendsKeepTheirPlaceAndAreNamed(t *testing.T) {
 	}
 	wantText(t, owners.stderr, `"b" has the status draining`, `"c" has the status down`)
 	var record ownerRecord
-	if err := json.Unmarshal([]byte(succeed(t, "", "owner", after, "alice", "--successors=2", "--json").stdout), &record); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, json.Unmarshal([]byte(succeed(t, "", "owner", after, "alice", "--successors=2", "--json").stdout), &record))
 	if !maps.Equal(record.Statuses, map[string]string{"b": "draining", "c": "down"}) {
 		t.Errorf("got %+v", record)
 	}

@@ -76,9 +76,7 @@ func TestFileTarget(t *testing.T) {
 	a, _ := startShard(t)
 	b, _ := startShard(t)
 	t.Chdir(t.TempDir())
-	if err := os.WriteFile("backends", []byte(a+"\n"+b+"\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile("backends", []byte(a+"\n"+b+"\n"), 0o600))
 	wantReadsOnOwners(t, "file:backends", a, b)
 }
 
@@ -93,9 +91,7 @@ func TestZooKeeperTarget(t *testing.T) {
 	b, _ := startShard(t)
 	for _, address := range []string{a, b} {
 		registration, err := zookeeper.Register(t.Context(), target, zookeeper.Provider{Address: address})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		defer registration.Close()
 	}
 	wantReadsOnOwners(t, target, a, b)
@@ -129,14 +125,10 @@ func TestPagesAreServedUntilTerminated(t *testing.T) {
 func get(t *testing.T, url string) string {
 	t.Helper()
 	response, err := http.Get(url)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return string(page)
 }
 

@@ -18,9 +18,7 @@ func TestDemo(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*testkit.Patience)
 	defer cancel()
 	r, err := run(ctx)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 
 	t.Run("every key is answered by its owner among the live servers", func(t *testing.T) {
 		for i, live := range [][]ring.Member{
@@ -30,9 +28,7 @@ func TestDemo(t *testing.T) {
 			{{ID: "cache-0"}, {ID: "cache-2"}, {ID: "cache-3"}},
 		} {
 			owners, err := ring.New(live, ring.DefaultReplicas)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			for key := range keyCount {
 				if got, want := r.rounds[i].reads[key].Server, owners.Owner(keyName(key)); got != want {
 					t.Fatalf("%s: %s answered for %s, want %s", r.rounds[i].title, got, keyName(key), want)
@@ -43,9 +39,7 @@ func TestDemo(t *testing.T) {
 
 	t.Run("the output is the same on every run", func(t *testing.T) {
 		saved, err := os.ReadFile("testdata/output.txt")
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		if want := strings.ReplaceAll(string(saved), "\r\n", "\n"); r.String() != want {
 			t.Errorf("got:\n%s\nwant:\n%s", r, want)
 		}

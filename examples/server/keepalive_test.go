@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 )
 
@@ -31,9 +32,7 @@ func TestAnIdleClientMayPingEachMinute(t *testing.T) {
 				dials.Add(1)
 				return network.Dial(ctx, address)
 			}))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		defer conn.Close()
 
 		conn.Connect()

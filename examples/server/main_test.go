@@ -48,9 +48,7 @@ func TestServerKeepsWhatItIsGiven(t *testing.T) {
 func watchHealth(ctx context.Context, t *testing.T, address string) func(healthpb.HealthCheckResponse_ServingStatus) {
 	t.Helper()
 	stream, err := healthpb.NewHealthClient(dial(t, address)).Watch(ctx, &healthpb.HealthCheckRequest{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return func(want healthpb.HealthCheckResponse_ServingStatus) {
 		t.Helper()
 		if got, err := stream.Recv(); err != nil || got.GetStatus() != want {

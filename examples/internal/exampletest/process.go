@@ -41,21 +41,15 @@ type Process struct {
 func Start(t *testing.T, args ...string) *Process {
 	t.Helper()
 	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	defer output.Close()
 
 	cmd := exec.CommandContext(t.Context(), self, args...)
 	cmd.Env = append(os.Environ(), runMainVariable+"=1", "GORACE=atexit_sleep_ms=0")
 	cmd.Stdout, cmd.Stderr = output, output
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, cmd.Start())
 	p := &Process{t: t, cmd: cmd, outputPath: output.Name(), exited: make(chan struct{})}
 	go func() {
 		defer close(p.exited)
@@ -69,9 +63,7 @@ func Start(t *testing.T, args ...string) *Process {
 func (p *Process) Output() string {
 	p.t.Helper()
 	output, err := os.ReadFile(p.outputPath)
-	if err != nil {
-		p.t.Fatal(err)
-	}
+	testkit.Must(p.t, err)
 	return string(output)
 }
 
@@ -97,9 +89,7 @@ func (p *Process) Terminate() {
 	if runtime.GOOS == "windows" {
 		p.t.Skip("Windows cannot send SIGTERM")
 	}
-	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
-		p.t.Fatal(err)
-	}
+	testkit.Must(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
 }
 
 // WantExit waits for the process to end, and checks its exit status.
