@@ -66,8 +66,8 @@ func describeChange(from fleet, i int, to fleet, heir int, onlyScaled bool) stri
 	return strings.Join(parts, ", ")
 }
 
-// relativeWeights returns the points of each backend of an xds target, whose
-// weights are all scaled anew when one changes. It is 0 for any other.
+// relativeWeights returns each backend's ring points under an xds target, and zeros under any
+// other. xDS rescales every weight when one changes, so only the points show a real change.
 func (f fleet) relativeWeights() []int {
 	points := make([]int, len(f.backends))
 	for i, m := range f.ring.Members() {

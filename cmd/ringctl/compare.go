@@ -84,7 +84,7 @@ func arcs(a, b *ring.Ring) iter.Seq2[pair, float64] {
 		slices.Sort(cuts)
 		previous := int64(-1)
 		for _, hash := range slices.Compact(cuts) {
-			// No point lies inside a piece, so its last hash speaks for all of it.
+			// No point lies inside a piece, so all its hashes have the owners of its last.
 			if !yield(newPair(a.OwnerIndex(hash), b.OwnerIndex(hash)), float64(int64(hash)-previous)/hashSpace) {
 				return
 			}

@@ -186,7 +186,8 @@ func matchBackends(before, after fleet) (heirs []int) {
 	heirs = make([]int, len(before.backends))
 	matched := make([]bool, len(after.backends))
 	for i, b := range before.backends {
-		if heirs[i] = after.layout.IndexOf(b.ID); heirs[i] != gone {
+		heirs[i] = after.layout.IndexOf(b.ID)
+		if heirs[i] != gone {
 			matched[heirs[i]] = true
 		}
 	}
@@ -233,10 +234,7 @@ func findMoves(before, after fleet, heirs []int) ([]move, int) {
 		moves = append(moves, move{before.backends[owners.first].ID, after.backends[owners.second].ID, share})
 	}
 	slices.SortFunc(moves, func(a, b move) int {
-		if order := cmp.Compare(b.Share, a.Share); order != 0 {
-			return order
-		}
-		return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To))
+		return cmp.Or(cmp.Compare(b.Share, a.Share), cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To))
 	})
 	return moves, samples
 }

@@ -52,7 +52,7 @@ func (l *lookup) order(key string) []int {
 	return l.lastOrder
 }
 
-// statuses returns those of the backends that are not serving, by ID, and warns of the first few.
+// statuses returns the status of each of these backends that is not serving, by ID, and warns of the first few.
 func (l *lookup) statuses(backends []int) (statuses map[string]string) {
 	for _, i := range backends {
 		id, status := l.now.backends[i].ID, l.now.status(i)

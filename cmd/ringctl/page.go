@@ -99,7 +99,7 @@ func download(ctx context.Context, address string) ([]byte, error) {
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		start, _ := io.ReadAll(io.LimitReader(response.Body, maxQuoted)) // The status is the news.
+		start, _ := io.ReadAll(io.LimitReader(response.Body, maxQuoted)) // The status is reported even if this read fails.
 		line, _, _ := strings.Cut(string(start), "\n")
 		return nil, fmt.Errorf("the server answered %d %s: %q",
 			response.StatusCode, http.StatusText(response.StatusCode), strings.TrimSpace(line))

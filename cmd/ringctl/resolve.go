@@ -17,7 +17,7 @@ import (
 	"github.com/grpchash/grpchash/resolver/zookeeper"
 )
 
-// builders are used without a channel, which would look up a target with an
+// builders are called directly, because a channel would look up a target with an
 // unknown scheme in DNS.
 var builders = map[string]resolver.Builder{
 	static.Scheme:    static.NewBuilder(),
@@ -111,7 +111,7 @@ type answer struct {
 	err   error
 }
 
-// firstAnswer stands in for a channel.
+// firstAnswer is a resolver.ClientConn that keeps the first list or error that it is given.
 type firstAnswer struct {
 	resolver.ClientConn // nil: these resolvers call only the methods below
 	answers             chan answer

@@ -161,7 +161,8 @@ func (r *sharesReport) addNext(f, next fleet) {
 // addOwned samples, since arcs decide only a key's first owner.
 func (r *sharesReport) addOwned(f fleet) {
 	r.OwnedSamples = sampleSize
-	part, byZone := 1/float64(sampleSize), make(map[string]float64)
+	part := 1 / float64(sampleSize)
+	byZone := make(map[string]float64)
 	var buffer routing.OwnerBuffer
 	for key := range sampledKeys {
 		owners := f.owners(key, nil, &buffer)

@@ -75,15 +75,19 @@ func (r sharesReport) printZones(w io.Writer, all bool) {
 	if r.Keys != nil {
 		header = append(header, "RING SHARE", "KEYS")
 	}
-	if header = append(header, "SHARE", "OVER MEAN"); r.Owners > 1 {
+	header = append(header, "SHARE", "OVER MEAN")
+	if r.Owners > 1 {
 		header = append(header, "OWNS")
 	}
 	printList(w, r.Zones, all, header, func(z zoneShare) []string {
-		row, load := []string{displayOrDash(z.Zone), strconv.Itoa(z.Backends)}, z.portion
+		row := []string{displayOrDash(z.Zone), strconv.Itoa(z.Backends)}
+		load := z.portion
 		if z.Keys != nil {
-			row, load = append(row, percent(z.Share), strconv.FormatInt(z.Keys.Count, 10)), z.Keys.portion
+			row = append(row, percent(z.Share), strconv.FormatInt(z.Keys.Count, 10))
+			load = z.Keys.portion
 		}
-		if row = append(row, percent(load.Share), ratio(load.OverMean)); r.Owners > 1 {
+		row = append(row, percent(load.Share), ratio(load.OverMean))
+		if r.Owners > 1 {
 			row = append(row, percent(z.Owned))
 		}
 		return row

@@ -56,7 +56,8 @@ func suggestReplicas(present, tried fleet, balance float64) (*suggestion, error)
 	}
 	peak := tried.peakOverMean()
 	s := &suggestion{Balance: balance, Reached: peak <= balance, Replicas: tried.ring.Replicas(), PeakOverMean: peak}
-	if s.unchanged = tried.ring == present.ring; s.unchanged {
+	if tried.ring == present.ring {
+		s.unchanged = true
 		return s, nil
 	}
 	parts, samples := compare(present, tried)

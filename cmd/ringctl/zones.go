@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -35,11 +36,7 @@ func (f fleet) zoneShares() []zoneShare {
 		z.portion = newPortion(z.Share+shares[i], z.fair)
 		byName[b.Zone] = z
 	}
-	var zones []zoneShare
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		zones = append(zones, byName[name])
-	}
-	return zones
+	return slices.SortedFunc(maps.Values(byName), func(a, b zoneShare) int { return cmp.Compare(a.Zone, b.Zone) })
 }
 
 // A zoneChange is one zone in OLD and in NEW.
@@ -52,7 +49,7 @@ type zoneChange struct {
 }
 
 // findZoneChanges returns every zone of either fleet, or nil if neither has any.
-func findZoneChanges(before, after fleet) (changes []zoneChange) {
+func findZoneChanges(before, after fleet) []zoneChange {
 	if !before.hasZones() && !after.hasZones() {
 		return nil
 	}
@@ -65,10 +62,7 @@ func findZoneChanges(before, after fleet) (changes []zoneChange) {
 		c.Zone, c.NewBackends, c.NewShare = z.Zone, z.Backends, z.Share
 		byName[z.Zone] = c
 	}
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		changes = append(changes, byName[name])
-	}
-	return changes
+	return slices.SortedFunc(maps.Values(byName), func(a, b zoneChange) int { return cmp.Compare(a.Zone, b.Zone) })
 }
 
 // movedAcrossZones returns the fraction of all keys that move to a backend in another zone.
