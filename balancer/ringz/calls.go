@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/grpchash/grpchash/internal/routing"
-	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 func (c *channel) noKeyRemedy() string {
@@ -34,7 +33,7 @@ func refusedForKey(c *channel) *diagnosis {
 // refusedOtherwise names any cause that has no check of its own, such as those
 // of aimed calls.
 func refusedOtherwise(c *channel) *diagnosis {
-	failures := c.recentFailures()
+	failures := c.recentFailures
 	commonest := slices.MaxFunc(failures, func(a, b count) int { return cmp.Compare(a.N, b.N) })
 	if !c.isNotableFailure(commonest.N) {
 		return nil
@@ -44,7 +43,7 @@ func refusedOtherwise(c *channel) *diagnosis {
 	return endedIf(c.refusalsHaveEnded(routing.Cause(slices.Index(failures, commonest))), d)
 }
 
-// callsWithoutKey gives way to diverted calls if there are more of those.
+// callsWithoutKey finds nothing if retries and boundedLoad diverted more calls than had no key.
 func callsWithoutKey(c *channel) *diagnosis {
 	calls := c.RecentPicks
 	keyless := calls[routing.ReasonNoKey]
@@ -111,16 +110,8 @@ func (c *channel) shareOf(reason routing.Reason) string {
 	return percent(fraction(c.RecentPicks[reason], c.RecentPicks.routed()))
 }
 
-func (c *channel) recentFailures() failedPicks {
-	return newFailedPicks(traffic.Failures(c.snapshot.RecentFailedPicks).All())
-}
-
-func (c *channel) latestFailures() failedPicks {
-	return newFailedPicks(traffic.Failures(c.snapshot.LatestFailedPicks).All())
-}
-
 func (c *channel) failedShare(failures uint64) float64 {
-	return fraction(failures, c.recentFailures().Total()+c.RecentPicks.Total())
+	return fraction(failures, c.recentFailures.Total()+c.RecentPicks.Total())
 }
 
 func (c *channel) isNotableFailure(failures uint64) bool {

@@ -2,7 +2,6 @@ package ringz
 
 import (
 	"encoding/json"
-	"iter"
 	"slices"
 	"strings"
 
@@ -86,8 +85,8 @@ func (p picks) MarshalJSON() ([]byte, error) {
 // failedPicks is indexed by cause.
 type failedPicks []count
 
-func newFailedPicks(byCause iter.Seq2[string, uint64]) (failed failedPicks) {
-	for cause, n := range byCause {
+func newFailedPicks(byCause consistenthash.FailedPicks) (failed failedPicks) {
+	for cause, n := range traffic.Failures(byCause).All() {
 		failed = append(failed, count{cause, n})
 	}
 	return failed

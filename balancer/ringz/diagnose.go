@@ -45,8 +45,8 @@ const notableShare = 0.05
 // having found nothing.
 type check func(*channel) *diagnosis
 
-// diagnose returns the first finding. Those that may last, or be meant, take the
-// place only of one that asks for nothing, so that they never hide a new fault.
+// diagnose returns the first finding. A condition that may last or be intended, such as
+// a stale list, is named only when no other fault goes on, so that it never hides a new one.
 func diagnose(c *channel) diagnosis {
 	d := diagnoseTraffic(c)
 	if !d.isCalm() && !d.over {
@@ -122,8 +122,8 @@ func firstFinding(c *channel, checks ...check) *diagnosis {
 	return nil
 }
 
-// besideOthers adds to a fault of some backends the first finding that it cannot
-// have caused. In a large fleet some backend is nearly always down or just back.
+// besideOthers sets Also, on a fault of some backends, to the first finding that the fault cannot have
+// caused. In a large fleet some backend is nearly always down or just back, and would hide the rest.
 func besideOthers(fault check, first ...check) check {
 	others := append(first, refusedForKey, withOverflow(hotKeyOnAnyBackend), callsWithoutKey, leavingZone)
 	return func(c *channel) *diagnosis {

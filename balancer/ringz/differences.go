@@ -28,7 +28,8 @@ func disagreement(c *channel) *diagnosis {
 // differences lists, in words, the settings and then the members in which two
 // channels differ.
 func (c *channel) differences(there consistenthash.Snapshot) []string {
-	here, ours, theirs := c.snapshot, c.fleet.Layout, c.fleet.Layout
+	here := c.snapshot
+	ours, theirs := c.fleet.Layout, c.fleet.Layout
 	var found []string
 	if !reflect.DeepEqual(here.Config, there.Config) {
 		theirs = forecast.SettingsOf(there)

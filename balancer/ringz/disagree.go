@@ -32,9 +32,10 @@ func findDisagreements(all []consistenthash.Snapshot) map[uint64][]uint64 {
 			conflicts := 0
 			for _, theirs := range sets {
 				if ours.noteConflicts(theirs, found) {
-					if conflicts++; conflicts == maxDisagreements {
-						break
-					}
+					conflicts++
+				}
+				if conflicts == maxDisagreements {
+					break
 				}
 			}
 		}
@@ -81,7 +82,8 @@ func ringSetsByTarget(all []consistenthash.Snapshot) map[string][]ringSet {
 			continue
 		}
 		if byGroup[s.Group] == nil {
-			byGroup[s.Group], firsts = make(ringSet), append(firsts, &all[i])
+			byGroup[s.Group] = make(ringSet)
+			firsts = append(firsts, &all[i])
 		}
 		ring := fmt.Sprintf("%s/%d/%x", s.Fingerprint, kinds.of(s), digestOfServers(s))
 		byGroup[s.Group][ring] = append(byGroup[s.Group][ring], s.ID)
@@ -93,7 +95,8 @@ func ringSetsByTarget(all []consistenthash.Snapshot) map[string][]ringSet {
 		set := byGroup[s.Group]
 		id := identity{s.Target, strings.Join(slices.Sorted(maps.Keys(set)), " ")}
 		if shared[id] == nil {
-			shared[id], byTarget[s.Target] = set, append(byTarget[s.Target], set)
+			shared[id] = set
+			byTarget[s.Target] = append(byTarget[s.Target], set)
 			continue
 		}
 		for ring, ids := range set {

@@ -117,13 +117,13 @@ func (c *channel) outliers(of func(backend) results) (failing []backend, rest re
 // failingEverywhere is for failures that are no one backend's.
 func failingEverywhere(c *channel) *diagnosis {
 	up := c.backendsThat(func(b backend) bool { return !b.Down })
-	since, all := c.snapshot.LatestSince, sumResults(up, backend.latestResults)
+	all := sumResults(up, backend.latestResults)
 	if !all.IsNotable() {
 		return nil
 	}
 	return finding(causeFailing,
 		fmt.Sprintf("%s of attempts failed in the last %v, %s, and no backend stands out.",
-			percent(all.Share()), c.Since(since), all.Failed.commonest()),
+			percent(all.Share()), c.Since(c.snapshot.LatestSince), all.Failed.commonest()),
 		"Look at what the backends share, such as a release or a database, and at the callers' deadlines.")
 }
 

@@ -50,7 +50,8 @@ func (k *hotKey) locate(c *channel) {
 		rule := &c.fleet.Rules[i]
 		d, choices := forecast.Decide(c.fleet, rule, rule.Hash(string(k.Key)), routing.Call{IgnoreLoad: true, IdleIsReady: true})
 		if d.Owner == owner {
-			k.Method, k.goesTo = text(rule.Name), append(k.goesTo, choices...)
+			k.Method = text(rule.Name)
+			k.goesTo = append(k.goesTo, choices...)
 		}
 	}
 	if k.goesTo == nil {

@@ -70,7 +70,8 @@ func (o overload) fewKeys() *diagnosis {
 func busyKeys(c *channel) int {
 	covered := 0.0
 	for i, key := range c.snapshot.HotKeys {
-		if covered += key.Share; covered >= nearlyAll && 2*(i+1) < c.DistinctKeys {
+		covered += key.Share
+		if covered >= nearlyAll && 2*(i+1) < c.DistinctKeys {
 			return i + 1
 		}
 	}

@@ -48,8 +48,8 @@ func (o overload) lightOwner() *diagnosis {
 	return nil
 }
 
-// absentOwners explains what keys cannot. A call goes to any owner that can take
-// it, and no reason marks that it passed one that could not.
+// absentOwners explains an overload when every backend owns every key, so that keys are not the
+// cause. A call goes to any owner that can take it, and no reason marks that it passed one that could not.
 func (o overload) absentOwners() *diagnosis {
 	if !o.c.allOwnEveryKey() {
 		return nil
@@ -90,9 +90,9 @@ func (o overload) lopsidedRing() *diagnosis {
 		remedy+offerEvenPlacement(o.c))
 }
 
-// lopsidedAt excuses what is usual for Dubbo's ring at the default size or more.
-// A smaller ring was somebody's choice, and has a plain remedy. The even
-// placement needs no excuse, since it usually stays within a few percent.
+// lopsidedAt returns the multiple of a fair share from which the ring is blamed. It allows for the
+// usual unevenness of Dubbo's ring at the default size or more. A smaller ring gets no allowance,
+// since it can simply be enlarged, and nor does the even placement, which usually stays within a few percent.
 func lopsidedAt(backends int, r *ring.Ring) float64 {
 	if r.Replicas() < ring.DefaultReplicas || r.Placement() == ring.Even {
 		return unevenLoad

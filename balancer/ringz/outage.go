@@ -24,7 +24,7 @@ func noBackends(c *channel) *diagnosis {
 	return finding(causeUnavailable, summary, "Check the target, and what its resolver lists.")
 }
 
-// staleList leaves the resolver's own words to the notices below it.
+// staleList does not quote the resolver's error, since the page shows that in a notice.
 func staleList(c *channel) *diagnosis {
 	const remedy = "The channel keeps the last list that it could use, so it misses any change. Mend the resolver's source."
 	switch {
@@ -58,7 +58,7 @@ func nothingTakesCalls(c *channel) *diagnosis {
 			commas(joining), commas(draining), commas(markedDown)))
 }
 
-// keysWithNowhereToGo needs no calls to judge by.
+// keysWithNowhereToGo finds owners that take no calls where there is no failover, even before a call has failed.
 func keysWithNowhereToGo(c *channel) *diagnosis {
 	if slices.ContainsFunc(c.fleet.Rules, func(r routing.Rule) bool { return r.Reach() > 1 }) {
 		return nil
@@ -147,8 +147,8 @@ func recoveredFromFailover(c *channel) *diagnosis {
 	return recovered(c, causeFailover, c.RecentPicks[routing.ReasonFailover], "went past their owner")
 }
 
-// recovered gives a number of attempts and their fate, if it knows them. A share
-// would shrink as later calls came.
+// recovered describes an outage that has ended, with how many attempts met that fate if this
+// is known. It gives a count because a share would shrink as later calls came.
 func recovered(c *channel, cause cause, attempts uint64, fate string) *diagnosis {
 	who := "A backend has recovered"
 	if back := c.recentlyRecovered(); len(back) > 0 {

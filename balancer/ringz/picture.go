@@ -47,12 +47,14 @@ type circle struct{ Color, Dashes string }
 
 // newPicture draws the ring that the lookup used, or else the main one.
 func newPicture(c *channel) picture {
-	r, p := c.snapshot.Rings[c.Config.Replicas], picture{Crowded: len(c.Backends) > paletteSize}
+	p := picture{Crowded: len(c.Backends) > paletteSize}
+	r := c.snapshot.Rings[c.Config.Replicas]
 	if r == nil {
 		return p
 	}
 	if l := c.Lookup; l != nil && l.Owner != "" {
-		r, p.KeyAngle = c.snapshot.Rings[l.Replicas], 360*float64(l.Hash)/forecast.HashSpace
+		r = c.snapshot.Rings[l.Replicas]
+		p.KeyAngle = 360 * float64(l.Hash) / forecast.HashSpace
 	}
 	p.Points, p.Even = r.Size(), r.Placement() == ring.Even
 	if p.Even || p.Points > ringSlices {

@@ -46,7 +46,7 @@ func parseQuery(raw string) (query, error) {
 		}
 	}
 
-	q := query{find: text(get("find")), page: 1}
+	q := query{find: text(get("find")), state: strings.ToLower(get("state")), page: 1}
 	switch strings.ToLower(get("format")) {
 	case "json":
 		q.json = true
@@ -61,7 +61,7 @@ func parseQuery(raw string) (query, error) {
 	default:
 		return refuse("sort", `"load" or "name"`)
 	}
-	if q.state = strings.ToLower(get("state")); q.state != "" && !slices.Contains(conditions, q.state) {
+	if q.state != "" && !slices.Contains(conditions, q.state) {
 		return refuse("state", "one of "+strings.Join(conditions, ", "))
 	}
 	if channel := get("channel"); channel != "" {

@@ -7,7 +7,6 @@ import (
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/internal/forecast"
 	"github.com/grpchash/grpchash/internal/routing"
-	"github.com/grpchash/grpchash/internal/traffic"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
@@ -39,10 +38,12 @@ type channel struct {
 	HotKeys       []hotKey              `json:"hotKeys"`
 	Backends      []backend             `json:"backends"`
 
-	now         time.Time
-	latestPicks picks
-	snapshot    consistenthash.Snapshot
-	fleet       *routing.Fleet // nil if the resolver has never given a list
+	now            time.Time
+	latestPicks    picks
+	recentFailures failedPicks
+	latestFailures failedPicks
+	snapshot       consistenthash.Snapshot
+	fleet          *routing.Fleet // nil if the resolver has never given a list
 }
 
 type ringSummary struct {
@@ -79,7 +80,7 @@ type backend struct {
 	index                int // among the members of a ring
 	latestPicks          picks
 	latestFailedAttempts failedAttempts
-	cooled               bool // its recent load is over
+	cooled               bool // its overload has ended, and only the recent counts still show it
 }
 
 func newReport(chosen, all []consistenthash.Snapshot, q query) report {
@@ -118,12 +119,15 @@ func newChannel(s consistenthash.Snapshot, now time.Time) *channel {
 		Differences:   []string{},
 		Rings:         []ringSummary{},
 		RecentSince:   s.RecentSince.UTC(),
-		FailedPicks:   newFailedPicks(traffic.Failures(s.FailedPicks).All()),
+		FailedPicks:   newFailedPicks(s.FailedPicks),
 		DistinctKeys:  s.DistinctKeys,
 		Backends:      make([]backend, len(s.Backends)),
-		now:           now,
-		snapshot:      s,
-		fleet:         forecast.FleetOf(s),
+
+		now:            now,
+		recentFailures: newFailedPicks(s.RecentFailedPicks),
+		latestFailures: newFailedPicks(s.LatestFailedPicks),
+		snapshot:       s,
+		fleet:          forecast.FleetOf(s),
 	}
 	for _, r := range s.Rings {
 		c.Rings = append(c.Rings, ringSummary{r.Replicas(), r.Size(), r.Fingerprint()})
@@ -220,7 +224,7 @@ func (c *channel) Joining() []backend { return c.backendsThat(backend.isJoining)
 // IsRingHash reports whether the placement is ring_hash, which has no replicas, key hash or shards.
 func (c *channel) IsRingHash() bool { return c.fleet.Default.IsRingHash() }
 
-// Pointless counts the backends for which ring_hash's ring had no room.
-func (c *channel) Pointless() int {
+// WithoutPoints counts the backends for which ring_hash's ring had no room.
+func (c *channel) WithoutPoints() int {
 	return len(c.backendsThat(func(b backend) bool { return c.IsRingHash() && b.RingShare == 0 }))
 }

@@ -60,7 +60,8 @@ func overloadedBackend(c *channel) *diagnosis {
 		return nil
 	}
 	fair := c.fairShares(picks.keyed)
-	plans, draining := c.plans(fair), len(c.Draining()) > 0
+	plans := c.plans(fair)
+	draining := len(c.Draining()) > 0
 	return firstOngoing(overloaded, func(b backend) *diagnosis { return newOverload(c, b, fair, plans, draining).largestPart() })
 }
 

@@ -28,7 +28,7 @@ func (c *channel) hasEnded(recent, latest tally, threshold func(earlier float64)
 	return now < threshold(earlier) && earlier-now >= deviations*math.Sqrt(earlier*(1-earlier)/float64(latest.all))
 }
 
-// trickle is the threshold for what should not happen at all.
+// trickle is the share under which a fault that should never happen counts as ended.
 func trickle(earlier float64) float64 { return min(notableShare, earlier/4) }
 
 func (c *channel) reasonHasEnded(reason routing.Reason) bool {
@@ -36,7 +36,7 @@ func (c *channel) reasonHasEnded(reason routing.Reason) bool {
 }
 
 func (c *channel) refusalsHaveEnded(cause routing.Cause) bool {
-	recent, latest := c.recentFailures(), c.latestFailures()
+	recent, latest := c.recentFailures, c.latestFailures
 	return c.hasEnded(
 		tally{recent[cause].N, recent.Total() + c.RecentPicks.Total()},
 		tally{latest[cause].N, latest.Total() + c.latestPicks.Total()}, trickle)
