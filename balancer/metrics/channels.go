@@ -41,7 +41,8 @@ func (s *scrape) addChannel(instances []consistenthash.Snapshot) {
 		return // The resolver failed before its first list, so there is no policy yet.
 	}
 
-	points, rings := 0, make(map[[3]string]bool)
+	points := 0
+	rings := make(map[[3]string]bool)
 	states := map[connectivity.State]float64{
 		connectivity.Ready: 0, connectivity.Connecting: 0, connectivity.TransientFailure: 0, connectivity.Idle: 0,
 	}

@@ -31,7 +31,8 @@ func (l load) send(ctx context.Context, client cachepb.CacheClient) error {
 		select {
 		case <-pace.C:
 			read, err := l.read(ctx, client, fmt.Sprintf("user-%d", sent%l.keys))
-			if sent++; sent == 1 {
+			sent++
+			if sent == 1 {
 				logWarnings() // the policy starts with the first call
 			}
 			recent.add(read, err)

@@ -38,7 +38,7 @@ type Cluster struct {
 	members map[string]resolver.Endpoint
 	running map[string]*process
 	calls   sync.RWMutex  // read-locked for each call of the load
-	ended   chan struct{} // hears of such calls' ends; nil while there is no load
+	ended   chan struct{} // signals that such a call has ended; nil while there is no load
 }
 
 type process struct {

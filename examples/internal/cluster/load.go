@@ -49,7 +49,7 @@ func (c *Cluster) UnderLoad(callers []int, call func(*Replica) error, change fun
 	return failures.Load(), err
 }
 
-// letLoadRun makes calls meet the nodes in each state of disagreement.
+// letLoadRun waits for a few calls of the load to end, so that some are made while the nodes have different lists.
 func (c *Cluster) letLoadRun() {
 	const calls = 4
 	for i := 0; i < calls && c.ended != nil; i++ {
