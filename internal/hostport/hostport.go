@@ -34,7 +34,8 @@ func Check(address string) error {
 			return fmt.Errorf("address %q has no IPv6 address in its brackets", address)
 		}
 	} else if host == "" || strings.ContainsFunc(host, notInHostName) {
-		return fmt.Errorf("address %+q has host %+q; want an IP address or a name of ASCII letters, digits, '.', '-' and '_'", address, host)
+		return fmt.Errorf("address %+q has host %+q; want an IP address or a name of ASCII letters, digits, '.', '-' and '_'",
+			address, host)
 	} else if mistyped(host) {
 		return fmt.Errorf("address %q has host %q, which is neither an IP address nor a valid name", address, host)
 	}

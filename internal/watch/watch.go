@@ -26,25 +26,25 @@ type Source func(ctx context.Context, feed *Feed) error
 
 // Start runs source in the background. Each time it returns, Start reports its
 // error to the channel, prefixed with scheme, and runs it again after a
-// jittered delay that doubles up to maxRetryDelay.
-func Start(cc resolver.ClientConn, scheme string, maxRetryDelay time.Duration, source Source) resolver.Resolver {
-	return start(nil, cc, scheme, maxRetryDelay, source)
+// jittered delay that doubles up to maxDelay.
+func Start(cc resolver.ClientConn, scheme string, maxDelay time.Duration, source Source) resolver.Resolver {
+	return start(nil, cc, scheme, maxDelay, source)
 }
 
 // StartResolver is [Start] for a channel's resolver. Until its first list, its
 // failures also appear in the policy's snapshots, under target.
-func StartResolver(target resolver.Target, cc resolver.ClientConn, scheme string, maxRetryDelay time.Duration, source Source) resolver.Resolver {
-	return start(&resolverinfo.Failure{Target: target.URL.Redacted()}, cc, scheme, maxRetryDelay, source)
+func StartResolver(target resolver.Target, cc resolver.ClientConn, scheme string, maxDelay time.Duration, source Source) resolver.Resolver {
+	return start(&resolverinfo.Failure{Target: target.URL.Redacted()}, cc, scheme, maxDelay, source)
 }
 
-func start(early *resolverinfo.Failure, cc resolver.ClientConn, scheme string, maxRetryDelay time.Duration, source Source) resolver.Resolver {
+func start(early *resolverinfo.Failure, cc resolver.ClientConn, scheme string, maxDelay time.Duration, source Source) resolver.Resolver {
 	ctx, cancel := context.WithCancel(context.Background())
 	w := &watcher{
 		feed:   Feed{cc: cc, scheme: scheme, hints: make(chan struct{}, 1), early: early},
 		cancel: cancel,
 		done:   make(chan struct{}),
 	}
-	go w.run(ctx, maxRetryDelay, source)
+	go w.run(ctx, maxDelay, source)
 	return w
 }
 
@@ -54,10 +54,10 @@ type watcher struct {
 	done   chan struct{}
 }
 
-func (w *watcher) run(ctx context.Context, maxRetryDelay time.Duration, source Source) {
+func (w *watcher) run(ctx context.Context, maxDelay time.Duration, source Source) {
 	defer close(w.done)
 	defer w.feed.withdrawEarlyFailure()
-	backoff := Backoff{First: firstRetryDelay, Max: maxRetryDelay}
+	backoff := Backoff{First: firstRetryDelay, Max: maxDelay}
 	for {
 		started := time.Now()
 		w.feed.updated = false
@@ -69,7 +69,7 @@ func (w *watcher) run(ctx context.Context, maxRetryDelay time.Duration, source S
 			w.feed.Report(err)
 		}
 		// A source that gives a list and fails at once still has to back off.
-		if w.feed.updated && time.Since(started) > maxRetryDelay {
+		if w.feed.updated && time.Since(started) > maxDelay {
 			backoff.reset()
 		}
 		if !backoff.Wait(ctx) {

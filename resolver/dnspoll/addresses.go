@@ -49,7 +49,8 @@ func (f *addressFinder) fill(ctx context.Context, hosts []srvHost, additional ma
 	if err := f.lookUp(ctx, slices.Concat(uncovered, checked)); err != nil {
 		return err
 	}
-	if f.distrust = slices.ContainsFunc(checked, differs); f.distrust {
+	f.distrust = slices.ContainsFunc(checked, differs)
+	if f.distrust {
 		return f.lookUp(ctx, trusted)
 	}
 	f.polls++

@@ -86,7 +86,8 @@ func (f *finder) subsetWarning() string {
 	} else if f.dns.transport.whyUDP() != nil {
 		remedy = "it was asked over UDP, so let this client reach it over TCP"
 	}
-	return fmt.Sprintf("the records of %q keep changing, and keys move each time, as if the server gave only some of them; %s", f.target.name, remedy)
+	return fmt.Sprintf("the records of %q keep changing, and keys move each time, as if the server gave only some of them; %s",
+		f.target.name, remedy)
 }
 
 func (f *finder) listAddresses(ctx context.Context) (listing, error) {
@@ -103,7 +104,8 @@ func (f *finder) listSRV(ctx context.Context) (listing, error) {
 	name := f.target.name
 	records, answer, err := f.dns.srvRecords(ctx, name)
 	if isNotFound(err) && !srvName.MatchString(name) {
-		err = fmt.Errorf("%w: a name with no port is looked up as SRV; for A and AAAA records add a port, as in %s:50051", err, f.target.authority)
+		err = fmt.Errorf("%w: a name with no port is looked up as SRV; for A and AAAA records add a port, as in %s:50051",
+			err, f.target.authority)
 	}
 	if err != nil {
 		return listing{}, err
@@ -115,10 +117,12 @@ func (f *finder) listSRV(ctx context.Context) (listing, error) {
 	hosts, absent := splitByAddress(hosts)
 
 	var found listing
-	found.warnOf(invalidTargets(answer, records), "SRV records of %q whose target is an IP address, or no valid host name, are left out (%d, such as %q)", name)
+	found.warnOf(invalidTargets(answer, records),
+		"SRV records of %q whose target is an IP address, or no valid host name, are left out (%d, such as %q)", name)
 	found.warnOf(absent, "SRV hosts of %q that have no address are left out (%d, such as %q)", name)
-	found.warnOf(f.addresses.foundLate(hosts, answer.additional), "the SRV answer for %q leaves out an address family of some hosts (%d, such as %q); "+
-		"every host is now looked up, but earlier lists may have lacked those addresses", name)
+	found.warnOf(f.addresses.foundLate(hosts, answer.additional),
+		"the SRV answer for %q leaves out an address family of some hosts (%d, such as %q); "+
+			"every host is now looked up, but earlier lists may have lacked those addresses", name)
 	if len(hosts) == 0 {
 		causes := append([]string{fmt.Sprintf("no SRV record of %q gives a port and a host that has an address", name)}, found.warnings...)
 		return listing{}, errors.New(strings.Join(causes, "; "))
@@ -128,8 +132,9 @@ func (f *finder) listSRV(ctx context.Context) (listing, error) {
 	if err := rule.checkDistinct(hosts); err != nil {
 		return listing{}, err
 	}
-	found.warnOf(f.renames.observe(rule, hosts), "SRV hosts of %q were renamed because their number of ports changed, which moved keys (%d, such as %q); "+
-		"?identity=hostport never renames", name)
+	found.warnOf(f.renames.observe(rule, hosts),
+		"SRV hosts of %q were renamed because their number of ports changed, which moved keys (%d, such as %q); "+
+			"?identity=hostport never renames", name)
 	for _, host := range hosts {
 		for _, port := range host.ports {
 			found.endpoints = append(found.endpoints, ringhash.SetHashKey(newEndpoint(port, host.ips...), rule.of(host, port)))

@@ -76,7 +76,8 @@ func parseBackend(entry string) (backend, error) {
 	var given []string
 	for _, option := range options {
 		key, value, _ := strings.Cut(option, "=")
-		if key = strings.ToLower(key); slices.Contains(given, key) {
+		key = strings.ToLower(key)
+		if slices.Contains(given, key) {
 			return backend{}, fmt.Errorf("%s is given twice", key)
 		}
 		given = append(given, key)
@@ -93,7 +94,8 @@ func parseBackend(entry string) (backend, error) {
 		case b.address == "" && hostport.Check(option) == nil:
 			err = errNoAddress
 		default:
-			err = fmt.Errorf("unknown option %+.40q; a line has one address, then any of name=NAME, weight=N, zone=ZONE and status=STATUS", option)
+			err = fmt.Errorf("unknown option %+.40q; a line has one address, then any of name=NAME, weight=N, zone=ZONE and status=STATUS",
+				option)
 		}
 		if err != nil {
 			return backend{}, err

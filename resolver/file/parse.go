@@ -68,8 +68,9 @@ func (l *backendList) addLine(line string, number int) error {
 		if entry = strings.TrimSpace(entry); entry == "" {
 			continue
 		}
+		entries++
 		// In "a:1, b:1 zone=east" the zone could be meant for one backend or for both.
-		if entries++; entries > 1 && hasOptions {
+		if entries > 1 && hasOptions {
 			return fmt.Errorf("a line with commas takes only addresses; %s", theFormat)
 		}
 		b, err := parseBackend(entry)
@@ -98,7 +99,9 @@ func (l *backendList) add(b backend, number int) error {
 	if earlier := cmp.Or(l.zones[zone], b.zone); earlier != b.zone {
 		return fmt.Errorf("zone %q differs from the earlier %q only in letter case; spell them alike", b.zone, earlier)
 	}
-	l.addressLines[address], l.identityLines[b.identity()], l.zones[zone] = number, number, b.zone
+	l.addressLines[address] = number
+	l.identityLines[b.identity()] = number
+	l.zones[zone] = b.zone
 	l.backends = append(l.backends, b)
 	return nil
 }

@@ -163,7 +163,8 @@ func merge(group []sighting) backend {
 		if i := slices.IndexFunc(group, func(s sighting) bool {
 			return s.family == family && s.uid == decider.uid && s.terminating == decider.terminating
 		}); i >= 0 {
-			b.addresses, b.zone = append(b.addresses, group[i].address), cmp.Or(b.zone, group[i].zone)
+			b.addresses = append(b.addresses, group[i].address)
+			b.zone = cmp.Or(b.zone, group[i].zone)
 		}
 	}
 	return b
@@ -213,5 +214,6 @@ func whyNoneListed(all []*discoveryv1.EndpointSlice, p port) error {
 	case p == port{}:
 		return errors.New("has no TCP port on its pods; if it declares no ports, add the pods' port number to the target")
 	}
-	return fmt.Errorf("has no TCP port %v; its pods offer %s: use a port's name, or its targetPort as the number", p, describePorts(tcpPorts(usable...)))
+	return fmt.Errorf("has no TCP port %v; its pods offer %s: use a port's name, or its targetPort as the number",
+		p, describePorts(tcpPorts(usable...)))
 }

@@ -55,7 +55,8 @@ func locateKubeconfig(context string) (place, error) {
 	if c := file.Contexts[p.context]; c != nil {
 		p.namespace = c.Namespace
 	}
-	p.config, err = clientcmd.NewNonInteractiveClientConfig(*file, context, &clientcmd.ConfigOverrides{CurrentContext: context}, rules).ClientConfig()
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: context}
+	p.config, err = clientcmd.NewNonInteractiveClientConfig(*file, context, overrides, rules).ClientConfig()
 	return p, err
 }
 

@@ -55,7 +55,8 @@ func (r *roster) listed(all []*discoveryv1.EndpointSlice) (backends []backend, e
 			return nil, err
 		}
 	}
-	switch backends = backendsIn(usable, p); {
+	backends = backendsIn(usable, p)
+	switch {
 	case len(backends) == 0:
 		err = cmp.Or(err, whyNoneListed(all, p))
 	case !slices.ContainsFunc(backends, backend.serves):
@@ -70,7 +71,8 @@ func (r *roster) addMissing(listed []backend, now time.Time) []backend {
 	members := make([]member, len(listed))
 	isListed := make(map[string]bool, len(listed))
 	for i, b := range listed {
-		members[i], isListed[b.identity] = member{backend: b}, true
+		members[i] = member{backend: b}
+		isListed[b.identity] = true
 	}
 	for _, m := range r.members {
 		if m.heldUntil.IsZero() {

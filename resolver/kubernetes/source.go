@@ -51,7 +51,8 @@ func (s *source) run(ctx context.Context, feed *watch.Feed) error {
 		if err != nil {
 			return err
 		}
-		m.config, m.context, m.service.namespace = p.config, p.context, cmp.Or(s.service.namespace, p.namespace)
+		m.config, m.context = p.config, p.context
+		m.service.namespace = cmp.Or(s.service.namespace, p.namespace)
 	}
 	client, hangUp, err := newClient(m.config, s.turn)
 	if err != nil {

@@ -104,7 +104,8 @@ func parseHost(host string) (service, error) {
 		}
 	}
 	if len(labels) > 2 && labels[2] != "svc" {
-		return service{}, fmt.Errorf("name %q has %q after the namespace; only .svc and the cluster's domain may follow it", host, labels[2])
+		return service{}, fmt.Errorf("name %q has %q after the namespace; only .svc and the cluster's domain may follow it",
+			host, labels[2])
 	}
 	s := service{host: host, name: labels[0]}
 	if len(labels) > 1 {

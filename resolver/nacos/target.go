@@ -93,7 +93,8 @@ func withGRPCPorts(addresses []string) ([]server, error) {
 	for _, address := range addresses {
 		host, portText, _ := net.SplitHostPort(address) // checked by syntax.Parse
 		port, _ := strconv.Atoi(portText)
-		if port += constant.RpcPortOffset; port > math.MaxUint16 {
+		port += constant.RpcPortOffset
+		if port > math.MaxUint16 {
 			return nil, fmt.Errorf("server %q leaves no room for Nacos's gRPC port, which is %d higher", address, constant.RpcPortOffset)
 		}
 		servers = append(servers, server{http: address, grpc: net.JoinHostPort(host, strconv.Itoa(port))})

@@ -42,7 +42,8 @@ func (*link) Len() int            { return 1 }
 func (*link) Connected()          {}
 
 func (l *link) Next() (server string, retryStart bool) {
-	if l.serversAsked++; l.serversAsked == 2 {
+	l.serversAsked++
+	if l.serversAsked == 2 {
 		_ = l.broke(net.ErrClosed)
 		close(l.spent)
 	}

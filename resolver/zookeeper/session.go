@@ -131,8 +131,9 @@ func (s *session) close() {
 
 // explain replaces zk's vague error for a broken connection with the cause.
 func (s *session) explain(action string, err error) error {
+	err = cmp.Or(context.Cause(s.ctx), err)
 	var advice string
-	if err = cmp.Or(context.Cause(s.ctx), err); errors.Is(err, zk.ErrNoAuth) {
+	if errors.Is(err, zk.ErrNoAuth) {
 		advice = "; check the node's ACL, and the user given to WithDigestAuth"
 	}
 	return fmt.Errorf("%s: %w%s", action, err, advice)

@@ -208,11 +208,11 @@ func wireNames(p Provider, service, method string) []string {
 // the first in byte order. It is empty if that is Dubbo's default, unstated.
 func (s hashSetting) elect(stated []map[string]string, method string, warn *Warnings) string {
 	votes := make(map[string]int)
-	explicit := make(map[string]string)
+	explicit := make(map[string]bool)
 	for _, values := range stated {
 		value := cmp.Or(values[method], values[allMethods])
 		votes[cmp.Or(value, s.dubboDefault)]++
-		explicit[value] = value
+		explicit[value] = true
 	}
 	var winner string
 	candidates := slices.Sorted(maps.Keys(votes))
@@ -225,7 +225,10 @@ func (s hashSetting) elect(stated []map[string]string, method string, warn *Warn
 		warn.Add("providers disagree on %s for %s (%.20q); using %q, which %d of %d have", s.name,
 			Quote(cmp.Or(method, "the service")), candidates[:min(len(candidates), maxWarnings)], winner, votes[winner], len(stated))
 	}
-	return explicit[winner]
+	if !explicit[winner] {
+		return ""
+	}
+	return winner
 }
 
 // dropOversizedRings unsets each hash.nodes that would take a channel's rings
@@ -245,7 +248,8 @@ func dropOversizedRings(info *resolverinfo.Info, backends int, warn *Warnings) {
 		room -= replicas
 		return replicas
 	}
-	if info.Defaults.Replicas = fit(info.Defaults.Replicas); info.Defaults.Replicas == 0 {
+	info.Defaults.Replicas = fit(info.Defaults.Replicas)
+	if info.Defaults.Replicas == 0 {
 		fit(ring.DefaultReplicas)
 	}
 	for _, method := range slices.Sorted(maps.Keys(info.Methods)) {

@@ -60,8 +60,12 @@ type answer struct {
 
 func newLocalMetadata(service string, options resolver.BuildOptions) *localMetadata {
 	return &localMetadata{
-		service: service, options: options, patience: metadataTimeout, nextInstanceDelay: defaultNextInstanceDelay,
-		changed: make(chan struct{}, 1), tries: make(chan struct{}, maxMetadataTries),
+		service:           service,
+		options:           options,
+		patience:          metadataTimeout,
+		nextInstanceDelay: defaultNextInstanceDelay,
+		changed:           make(chan struct{}, 1),
+		tries:             make(chan struct{}, maxMetadataTries),
 	}
 }
 
@@ -162,7 +166,8 @@ func (m *localMetadata) try(ctx context.Context, key revisionKey, addresses []st
 		if len(toAsk) > 0 {
 			address := addresses[toAsk[0]]
 			asking.Go(func() { answers <- m.ask(ctx, key, address) })
-			toAsk, askNext = toAsk[1:], time.After(m.nextInstanceDelay)
+			toAsk = toAsk[1:]
+			askNext = time.After(m.nextInstanceDelay)
 		}
 		select {
 		case a := <-answers:
@@ -180,7 +185,8 @@ func (m *localMetadata) try(ctx context.Context, key revisionKey, addresses []st
 func (m *localMetadata) ask(ctx context.Context, key revisionKey, address string) answer {
 	services, err := callMetadataService(ctx, address, m.options, key, m.service)
 	if err != nil {
-		err = fmt.Errorf("their metadata service at %s failed with %s; with metadata-type=remote it is not needed", address, Quote(err.Error()))
+		err = fmt.Errorf("their metadata service at %s failed with %s; with metadata-type=remote it is not needed",
+			address, Quote(err.Error()))
 	}
 	return answer{services, err}
 }

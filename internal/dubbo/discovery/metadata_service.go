@@ -72,12 +72,12 @@ var metadataType = sync.OnceValues(func() (protoreflect.MessageDescriptor, error
 })
 
 // callMetadataService returns a provider's entries for the named service.
-func callMetadataService(ctx context.Context, address string, options resolver.BuildOptions, rev revisionKey, name string) ([]service, error) {
+func callMetadataService(ctx context.Context, address string, opts resolver.BuildOptions, rev revisionKey, name string) ([]service, error) {
 	replyType, err := metadataType()
 	if err != nil {
 		return nil, err
 	}
-	conn, err := dialLikeChannel(address, options)
+	conn, err := dialLikeChannel(address, opts)
 	if err != nil {
 		return nil, err
 	}

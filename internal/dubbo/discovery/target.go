@@ -83,7 +83,8 @@ func (s Syntax) parseParameters(text string) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	known, ignored := slices.Concat(QueryParameters, s.Parameters, []string{"backup"}), slices.Concat(ignoredParameters, s.Ignored)
+	known := slices.Concat(QueryParameters, s.Parameters, []string{"backup"})
+	ignored := slices.Concat(ignoredParameters, s.Ignored)
 	parameters := make(map[string]string)
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		name := strings.ToLower(strings.TrimSpace(key))
@@ -93,7 +94,8 @@ func (s Syntax) parseParameters(text string) (map[string]string, error) {
 		case name == "username" || name == "password":
 			return nil, fmt.Errorf("the target has a %q; pass credentials with %s, since targets are logged", name, s.AuthOption)
 		case !slices.Contains(known, name):
-			return nil, fmt.Errorf("parameter %.40q is not one of %s, nor a setting of Dubbo's that is safe to ignore", key, strings.Join(known, ", "))
+			return nil, fmt.Errorf("parameter %.40q is not one of %s, nor a setting of Dubbo's that is safe to ignore",
+				key, strings.Join(known, ", "))
 		case repeated || len(values[key]) > 1:
 			return nil, fmt.Errorf("parameter %q is given twice", name)
 		default:
