@@ -3,7 +3,6 @@ package ringz
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/grpchash/grpchash/balancer/internal/forecast"
 	"github.com/grpchash/grpchash/internal/routing"
@@ -69,11 +68,7 @@ func lookUp(c *channel, q query) *lookup {
 		l.Outcome, l.Summary = outcomeFail, whyItFails(routing.CauseNoBackends)
 		return l
 	}
-	name := string(q.method)
-	if strings.Count(name, "/") == 1 {
-		name += "/" // It is a service's name.
-	}
-	rule := fleet.ForMethod(name)
+	rule := fleet.ForMethodOrService(string(q.method))
 	l.Settings, l.KeyHash, l.Replicas, l.Hash = text(rule.Name), rule.KeyHash, rule.Replicas, rule.Hash(key)
 	if err := q.shard.Check(rule); err != nil {
 		l.Outcome, l.Summary = outcomeFail, "A call would fail: "+err.Error()+"."

@@ -80,7 +80,7 @@ func (f fleet) under(flags settings, warn func(string)) (fleet, error) {
 
 func (f *fleet) setLayout(layout *routing.Layout) {
 	f.layout = layout
-	f.rule = layout.ForMethod(f.method)
+	f.rule = layout.ForMethodOrService(f.method)
 	f.ring = f.rule.Ring()
 }
 

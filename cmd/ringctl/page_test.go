@@ -85,7 +85,11 @@ func wantFailure(t *testing.T, r result, parts ...string) {
 
 func TestAPageGivesAMethodsSettingsAndFlagsWin(t *testing.T) {
 	c := startClient(t, `"methods":[{"name":"/a.B/","replicas":8,"keyHash":"xxhash","owners":2}]`, namedEndpoints(testkit.StartServers(t, 4))...)
-	for query, view := range map[string]*consistenthash.View{"": c.View, "&method=a.B/Get&key=k&format=html": c.ForMethod("/a.B/Get")} {
+	for query, view := range map[string]*consistenthash.View{
+		"":                                  c.View,
+		"&method=a.B/Get&key=k&format=html": c.ForMethod("/a.B/Get"),
+		"&method=a.B":                       c.ForMethod("/a.B/Get"),
+	} {
 		r := succeed(t, strings.Join(testkit.Keys(50), "\n"), "owner", c.url+query)
 		for _, row := range columns(r.stdout) {
 			if want := view.Owners(row[0]); !slices.Equal(row[1:], want) {

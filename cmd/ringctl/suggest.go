@@ -47,7 +47,7 @@ func (f fleet) changed(flags settings) (fleet, error) {
 // balance. It does not look for the least number that works: that would be a lucky
 // one, and the luck would end with the next change of backends.
 func suggestReplicas(present, tried fleet, balance float64) (*suggestion, error) {
-	most := tried.mostReplicas()
+	most := tried.layout.MostReplicas()
 	for tried.peakOverMean() > balance && tried.ring.Replicas() < most {
 		var err error
 		if tried, err = tried.changed(settings{Replicas: new(min(2*tried.ring.Replicas(), most))}); err != nil {
@@ -68,22 +68,6 @@ func suggestReplicas(present, tried fleet, balance float64) (*suggestion, error)
 		}
 	}
 	return s, nil
-}
-
-// mostReplicas returns how many the limits allow these backends.
-func (f fleet) mostReplicas() int {
-	if f.rule.IsRingHash() {
-		return 0
-	}
-	weight := 0
-	for i, points := range f.relativeWeights() {
-		if f.rule.XDS {
-			weight += 1 + points/f.ring.Replicas()
-		} else {
-			weight += f.backends[i].Weight
-		}
-	}
-	return min(ring.MaxReplicas, ring.MaxPoints/weight) / pointsPerDigest * pointsPerDigest
 }
 
 func (s suggestion) describe() string {

@@ -130,6 +130,15 @@ func (l *Layout) ForMethod(method string) *Rule {
 	return l.Default
 }
 
+// ForMethodOrService is ForMethod for a name that someone typed, which may be a
+// service's without its last slash.
+func (l *Layout) ForMethodOrService(name string) *Rule {
+	if strings.Count(name, "/") == 1 {
+		name += "/"
+	}
+	return l.ForMethod(name)
+}
+
 // ServiceOf returns "/pkg.Service/" for "/pkg.Service/Method".
 func ServiceOf(method string) string {
 	return method[:strings.LastIndexByte(method, '/')+1]

@@ -5,9 +5,13 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/grpchash/grpchash/balancer/ring"
 )
+
+// Points come four at a time.
+const pointStep = 4
 
 // buildRings gives each rule its ring, which holds all the members but those joining.
 func (l *Layout) buildRings(previous *Layout) error {
@@ -53,15 +57,31 @@ func (l *Layout) checkLimits(replicas map[int]bool) error {
 	}
 	for count := range replicas {
 		allReplicas += int64(count)
-		for _, m := range l.ringMembers(l.Members, count) {
-			points += int64(max(m.Points, m.Weight*count))
-		}
+		points += l.pointsWith(count)
 	}
 	if points > ring.MaxPoints {
 		return fmt.Errorf("%d backends of total weight %d, with %d replicas over all rings, need %d ring points; the limit is %d",
 			len(l.Members), weight, allReplicas, points, ring.MaxPoints)
 	}
 	return nil
+}
+
+func (l *Layout) pointsWith(replicas int) (points int64) {
+	for _, m := range l.ringMembers(l.Members, replicas) {
+		points += int64(max(m.Points, m.Weight*replicas))
+	}
+	return points
+}
+
+// MostReplicas returns how many the limits allow these members, if all rules have
+// the same. It is 0 under ring_hash.
+func (l *Layout) MostReplicas() int {
+	if l.Default.IsRingHash() {
+		return 0
+	}
+	return pointStep * sort.Search(ring.MaxReplicas/pointStep, func(steps int) bool {
+		return l.pointsWith((steps+1)*pointStep) > ring.MaxPoints
+	})
 }
 
 // buildRing returns old itself if nothing differs. It may be nil.
@@ -106,9 +126,8 @@ func (l *Layout) ringMembers(members []Member, replicas int) []ring.Member {
 	slices.Sort(weights)
 	unit := float64(weights[(len(weights)-1)/2])
 	for i, m := range members {
-		const step = 4 // Points come four at a time.
 		relative := min(float64(m.Weight)/unit, ring.MaxWeight)
-		result[i] = ring.Member{ID: m.ID, Points: step * int(max(math.Round(relative*float64(replicas/step)), 1))}
+		result[i] = ring.Member{ID: m.ID, Points: pointStep * int(max(math.Round(relative*float64(replicas/pointStep)), 1))}
 	}
 	return result
 }
