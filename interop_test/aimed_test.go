@@ -131,7 +131,7 @@ func TestAimedCallIgnoresRetryElsewhereAndTheLoadBound(t *testing.T) {
 
 func TestAimNeedsNoDialOptionsAndTakesOnlyAnIdentity(t *testing.T) {
 	servers := testkit.StartServers(t, 2)
-	c := dial(t, `{}`, namedEndpoints(servers...))
+	c := dial(t, `{}`, testkit.NamedEndpoints(servers...))
 	if got := c.mustCall(consistenthash.WithBackend(t.Context(), "cache-1")); got != servers[1].Addr {
 		t.Errorf("the call reached %s", got)
 	}

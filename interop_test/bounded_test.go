@@ -66,7 +66,7 @@ func TestBoundHoldsTheBusiestBackendNearTheMean(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			servers := testkit.StartServers(t, 10)
 			busiest := func(config string) (float64, *client) {
-				c := dial(t, config, namedEndpoints(servers...), consistenthash.DialOptions()...)
+				c := dial(t, config, testkit.NamedEndpoints(servers...), consistenthash.DialOptions()...)
 				held, release := holdCalls(c, servers, keys)
 				release()
 				return float64(slices.Max(held)) / 20, c
@@ -88,7 +88,7 @@ func TestBoundHoldsTheBusiestBackendNearTheMean(t *testing.T) {
 
 func TestBoundFollowsWeights(t *testing.T) {
 	servers := inRingOrder(t, "hot", testkit.StartServers(t, 2))
-	c := dial(t, bounded, append(endpointsOf(servers[1]), weighted(endpointAt(servers[0].Addr), 3)), consistenthash.DialOptions()...)
+	c := dial(t, bounded, append(testkit.EndpointsOf(servers[1]), weighted(testkit.EndpointAt(servers[0].Addr), 3)), consistenthash.DialOptions()...)
 	for range 160 {
 		c.openStream(testkit.WithArgs(t.Context(), "hot"), nil)
 	}
@@ -102,7 +102,7 @@ func TestBoundFollowsWeights(t *testing.T) {
 
 func TestLightLoadStaysWithItsOwner(t *testing.T) {
 	servers := inRingOrder(t, "hot", testkit.StartServers(t, 10))
-	c := dial(t, bounded, endpointsOf(servers...), consistenthash.DialOptions()...)
+	c := dial(t, bounded, testkit.EndpointsOf(servers...), consistenthash.DialOptions()...)
 	for range 10 {
 		held, release := holdCalls(c, servers, slices.Repeat([]string{"hot"}, 4))
 		release()
@@ -114,7 +114,7 @@ func TestLightLoadStaysWithItsOwner(t *testing.T) {
 
 func TestInFlightCountsReturnToZero(t *testing.T) {
 	servers := inRingOrder(t, "key", testkit.StartServers(t, 3))
-	c := dialRetrying(t, bounded, 3, endpointsOf(servers...))
+	c := dialRetrying(t, bounded, 3, testkit.EndpointsOf(servers...))
 	keyed := testkit.WithArgs(t.Context(), "key")
 
 	servers[0].OnCall(func(ctx context.Context) error { <-ctx.Done(); return status.FromContextError(ctx.Err()).Err() })
@@ -141,15 +141,15 @@ func TestInFlightCountsReturnToZero(t *testing.T) {
 	c.openStream(streams, nil)
 	c.openDuplex(streams)
 	c.awaitInFlight(2)
-	c.mustUpdate(endpointsOf(servers[1:]...)...)
-	c.mustUpdate(endpointsOf(servers...)...)
+	c.mustUpdate(testkit.EndpointsOf(servers[1:]...)...)
+	c.mustUpdate(testkit.EndpointsOf(servers...)...)
 	cancel()
 	c.awaitInFlight(0)
 }
 
 func TestPickEndsWhenEveryBackendIsFullDownOrTried(t *testing.T) {
 	servers := inRingOrder(t, "key", testkit.StartServers(t, 3))
-	c := dialRetrying(t, `{"boundedLoad":{"factor":1,"minInFlight":1},"retryElsewhere":true}`, 2, endpointsOf(servers...))
+	c := dialRetrying(t, `{"boundedLoad":{"factor":1,"minInFlight":1},"retryElsewhere":true}`, 2, testkit.EndpointsOf(servers...))
 	ctx := testkit.WithArgs(t.Context(), "key")
 
 	// One stream fills server 1, and then server 2 goes down.

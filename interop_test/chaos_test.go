@@ -72,7 +72,7 @@ type chaos struct {
 
 func newChaos(t *testing.T, seed uint64) *chaos {
 	servers := testkit.StartServers(t, 8)
-	c := &chaos{random: rand.New(rand.NewPCG(seed, seed)), servers: servers, unhealthy: map[string]bool{}, listed: endpointsOf(servers...), config: chaosConfigs[0]}
+	c := &chaos{random: rand.New(rand.NewPCG(seed, seed)), servers: servers, unhealthy: map[string]bool{}, listed: testkit.EndpointsOf(servers...), config: chaosConfigs[0]}
 	options := append(consistenthash.DialOptions(), grpc.WithIdleTimeout(30*time.Millisecond), grpc.WithContextDialer(c.freezer.dial))
 	c.client = dialWith(t, serviceConfig(c.config.json, 3), c.listed, options...)
 	c.scraper = newScraper(t, c.Target())
@@ -118,7 +118,7 @@ func (c *chaos) step() {
 		for _, i := range c.random.Perm(len(c.servers))[:c.random.IntN(len(c.servers)+1)] {
 			unseen := strconv.FormatUint(c.random.Uint64(), 36)
 			name := []string{"", "a", "b", "c", unseen}[c.random.IntN(5)]
-			c.listed = append(c.listed, c.relabel(weighted(namedAt(name, c.servers[i].Addr), c.random.Uint32N(3))))
+			c.listed = append(c.listed, c.relabel(weighted(testkit.NamedAt(name, c.servers[i].Addr), c.random.Uint32N(3))))
 		}
 		c.change(c.push)
 	case action < 10:
@@ -191,7 +191,7 @@ func (c *chaos) calm() {
 			c.setHealth(s, true)
 		}
 	})
-	c.listed, c.config = namedEndpoints(c.servers...), chaosConfig{`{"boundedLoad":{},"connectGrace":"1m"}`, anywhere}
+	c.listed, c.config = testkit.NamedEndpoints(c.servers...), chaosConfig{`{"boundedLoad":{},"connectGrace":"1m"}`, anywhere}
 	c.change(c.push)
 }
 

@@ -106,7 +106,7 @@ func TestColdStartSendsEachCallToItsOwner(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newTimedFleet(t, tc.backends, tc.delay)
-				c := f.dial(testkit.ServiceConfig(tc.config), endpointsOf(f.servers...))
+				c := f.dial(testkit.ServiceConfig(tc.config), testkit.EndpointsOf(f.servers...))
 				if got := f.timedCalls(c, 500, 0, tc.deadline); got.failed+got.offOwner > 0 {
 					t.Errorf("of 500 calls: %+v", got)
 				}
@@ -118,7 +118,7 @@ func TestColdStartSendsEachCallToItsOwner(t *testing.T) {
 func TestSlowReconnectOfAllSendsEachCallToItsOwner(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newTimedFleet(t, 20, func(i int) time.Duration { return time.Duration(550+5*i) * time.Millisecond })
-		c := f.dial(testkit.ServiceConfig(`{}`), endpointsOf(f.servers...))
+		c := f.dial(testkit.ServiceConfig(`{}`), testkit.EndpointsOf(f.servers...))
 		pass(2 * time.Second)
 		for _, s := range f.servers {
 			f.Serve(t, s.Addr)
@@ -136,7 +136,7 @@ func TestBlackHoleAmongQuickBackendsCostsOneGrace(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			f := newTimedFleet(t, 10, always(5*time.Millisecond))
 			f.Delay(f.servers[0].Addr, memnet.Never)
-			c := f.dial(testkit.ServiceConfig(config), endpointsOf(f.servers...))
+			c := f.dial(testkit.ServiceConfig(config), testkit.EndpointsOf(f.servers...))
 			got := f.timedCalls(c, 100, 0, time.Minute)
 			if got.failed > 0 || got.offOwner == 0 || got.longest < 500*time.Millisecond || got.longest > 520*time.Millisecond {
 				t.Errorf("%s: %+v", config, got)
@@ -150,10 +150,10 @@ func TestJoiningBackendFailsNoCallWithAShortDeadline(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newTimedFleet(t, 5, always(0))
-				c := f.dial(testkit.ServiceConfig(`{}`), endpointsOf(f.servers[:4]...))
+				c := f.dial(testkit.ServiceConfig(`{}`), testkit.EndpointsOf(f.servers[:4]...))
 				pass(time.Second)
 				f.Delay(f.servers[4].Addr, delay)
-				c.mustUpdate(endpointsOf(f.servers...)...)
+				c.mustUpdate(testkit.EndpointsOf(f.servers...)...)
 				got := f.timedCalls(c, 1000, time.Millisecond, 100*time.Millisecond)
 				if got.failed > 0 || got.offOwner == 0 || got.longest > 50*time.Millisecond {
 					t.Errorf("of 1000 calls: %+v", got)
@@ -183,7 +183,7 @@ func TestServerThatKeepsHangingUpLosesAboutWhatRoundRobinDoes(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			f := newTimedFleet(t, 3, always(21*time.Millisecond))
 			go greetAndHangUp(f.Listen(t, f.servers[0].Addr))
-			n = f.timedCalls(f.dial(serviceConfig, endpointsOf(f.servers...)), 600, 5*time.Millisecond, time.Minute).failed
+			n = f.timedCalls(f.dial(serviceConfig, testkit.EndpointsOf(f.servers...)), 600, 5*time.Millisecond, time.Minute).failed
 		})
 		return n
 	}
@@ -207,7 +207,7 @@ func TestRecycledConnectionsFailNoCallAndMoveNone(t *testing.T) {
 	for _, config := range []string{`{}`, `{"connect":"lazy"}`} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newTimedFleet(t, 5, always(10*time.Millisecond), recycleEvery(200*time.Millisecond))
-			c := f.dial(testkit.ServiceConfig(config), endpointsOf(f.servers...))
+			c := f.dial(testkit.ServiceConfig(config), testkit.EndpointsOf(f.servers...))
 			if got := f.timedCalls(c, 2000, 2*time.Millisecond, 100*time.Millisecond); got.failed+got.offOwner > 0 {
 				t.Errorf("%s: of 2000 calls: %+v", config, got)
 			}
@@ -221,7 +221,7 @@ func TestRecycledConnectionsFailNoCallAndMoveNone(t *testing.T) {
 func TestRerouteFindsAnUntriedBackendWhileAllConnect(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newTimedFleet(t, 2, always(memnet.Never))
-		view, err := consistenthash.ViewOf(t.Context(), f.dialRetrying(`{"retryElsewhere":true}`, 2, endpointsOf(f.servers...)).ClientConn)
+		view, err := consistenthash.ViewOf(t.Context(), f.dialRetrying(`{"retryElsewhere":true}`, 2, testkit.EndpointsOf(f.servers...)).ClientConn)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -236,7 +236,7 @@ func TestRerouteFindsAnUntriedBackendWhileAllConnect(t *testing.T) {
 func TestWaitingCallsShareFewNewPickers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newTimedFleet(t, 200, func(i int) time.Duration { return time.Duration(min(i, 1)) * memnet.Never })
-		c := f.dial(`{"loadBalancingConfig":[{"test_counting":{"connectGrace":"10s"}}]}`, endpointsOf(f.servers...))
+		c := f.dial(`{"loadBalancingConfig":[{"test_counting":{"connectGrace":"10s"}}]}`, testkit.EndpointsOf(f.servers...))
 		synctest.Wait()
 		before := pickersPublished.Load()
 		if got := f.timedCalls(c, 1000, 400*time.Microsecond, time.Second); got.failed > 0 {

@@ -114,7 +114,7 @@ func TestScaleUpBehindGRPCsDNSResolverIsSeen(t *testing.T) {
 func TestOtherResolversAreNotAskedAgain(t *testing.T) {
 	withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
 		r := manual.NewBuilderWithScheme("test")
-		r.InitialState(resolver.State{Endpoints: endpointsOf(f.servers...)})
+		r.InitialState(resolver.State{Endpoints: testkit.EndpointsOf(f.servers...)})
 		var asked atomic.Int32
 		r.ResolveNowCallback = func(resolver.ResolveNowOptions) { asked.Add(1) }
 		testkit.Dial(t, "test:///pushes", defaults, grpc.WithResolvers(r), f.DialOption()).Connect()

@@ -36,7 +36,7 @@ func TestEveryDubboPickInAnyOrder(t *testing.T) {
 			var endpoints []resolver.Endpoint
 			for _, i := range random.Perm(len(c.Addresses)) {
 				standIn[c.Addresses[i]] = servers[i].Addr
-				endpoints = append(endpoints, endpointAt(c.Addresses[i]))
+				endpoints = append(endpoints, testkit.EndpointAt(c.Addresses[i]))
 			}
 			client := dial(t, dubboConfig(c), endpoints, grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, "tcp", standIn[address])

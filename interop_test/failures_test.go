@@ -18,7 +18,7 @@ import (
 func TestBlackHoledBackendFailsNoCall(t *testing.T) {
 	servers := testkit.StartServers(t, 9)
 	silent := testkit.Listen(t, "127.0.0.1:0").Addr().String()
-	c := dialWith(t, testkit.ServiceConfig(`{}`), append(namedEndpoints(servers...), namedAt("silent", silent)))
+	c := dialWith(t, testkit.ServiceConfig(`{}`), append(testkit.NamedEndpoints(servers...), testkit.NamedAt("silent", silent)))
 	callers := startLoad(t, 8, func(key string) error {
 		ctx, cancel := context.WithTimeout(testkit.WithArgs(t.Context(), key), time.Second)
 		defer cancel()
@@ -49,13 +49,13 @@ func restartEach(t *testing.T, c *client, servers []*testkit.Server, stop func(*
 
 func TestRollingRestartFailsNoCall(t *testing.T) {
 	servers := testkit.StartServers(t, 10)
-	c := dialWith(t, testkit.ServiceConfig(`{}`), endpointsOf(servers...)).awaitReady(10)
+	c := dialWith(t, testkit.ServiceConfig(`{}`), testkit.EndpointsOf(servers...)).awaitReady(10)
 	restartEach(t, c, servers, (*testkit.Server).Drain)
 }
 
 func TestHardKillsWithRetriesFailNoCall(t *testing.T) {
 	servers := testkit.StartServers(t, 10)
-	restartEach(t, dialRetrying(t, `{"retryElsewhere":true}`, 3, endpointsOf(servers...)), servers, (*testkit.Server).Kill)
+	restartEach(t, dialRetrying(t, `{"retryElsewhere":true}`, 3, testkit.EndpointsOf(servers...)), servers, (*testkit.Server).Kill)
 }
 
 // An attemptLog records which servers were reached, by their place in a list.
@@ -93,7 +93,7 @@ func (l *attemptLog) want(t *testing.T, want ...int) {
 
 func TestRetriesGoToTheRingSuccessor(t *testing.T) {
 	servers := inRingOrder(t, "key", testkit.StartServers(t, 4))
-	c := dialRetrying(t, `{"retryElsewhere":true}`, 5, endpointsOf(servers...))
+	c := dialRetrying(t, `{"retryElsewhere":true}`, 5, testkit.EndpointsOf(servers...))
 	ctx, log := testkit.WithArgs(t.Context(), "key"), refuse(servers, 1)
 	want := consistenthash.Route{Key: "key", Owner: servers[0].Addr, Backend: servers[1].Addr, Reason: consistenthash.ReasonRetry}
 
@@ -116,7 +116,7 @@ func TestRetriesGoToTheRingSuccessor(t *testing.T) {
 
 func TestRetriesStartOverOnceAllWereTried(t *testing.T) {
 	servers := inRingOrder(t, "key", testkit.StartServers(t, 4))
-	c := dialRetrying(t, `{"retryElsewhere":true}`, 5, endpointsOf(servers...))
+	c := dialRetrying(t, `{"retryElsewhere":true}`, 5, testkit.EndpointsOf(servers...))
 	servers[1].Kill()
 	c.awaitReady(3)
 	log := refuse(servers, 4)
@@ -127,7 +127,7 @@ func TestRetriesStartOverOnceAllWereTried(t *testing.T) {
 
 func TestRetriesOfAKeylessCallAvoidTriedBackends(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	c := dialRetrying(t, `{"retryElsewhere":true}`, 3, endpointsOf(servers...))
+	c := dialRetrying(t, `{"retryElsewhere":true}`, 3, testkit.EndpointsOf(servers...))
 	refuse(servers, 2)
 	for range 30 {
 		c.mustCall(t.Context())
@@ -147,7 +147,7 @@ func TestRetriesStayWithTheOwnerUnlessSteered(t *testing.T) {
 		"no DialOptions": {`{"retryElsewhere":true}`, nil, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := dialWith(t, serviceConfig(tc.config, 3), endpointsOf(servers...), tc.options...).awaitReady(3)
+			c := dialWith(t, serviceConfig(tc.config, 3), testkit.EndpointsOf(servers...), tc.options...).awaitReady(3)
 			_, err := c.call("key")
 			wantError(t, err, codes.Unavailable, "overloaded")
 			log.want(t, 0, 0, 0)
@@ -160,7 +160,7 @@ func TestRetriesStayWithTheOwnerUnlessSteered(t *testing.T) {
 
 func TestFailoverNoneNamesTheOwnerThatIsDown(t *testing.T) {
 	servers := inRingOrder(t, "key", testkit.StartServers(t, 3))
-	c := dialRetrying(t, `{"failover":"none","retryElsewhere":true}`, 3, endpointsOf(servers...))
+	c := dialRetrying(t, `{"failover":"none","retryElsewhere":true}`, 3, testkit.EndpointsOf(servers...))
 	log := refuse(servers, 0)
 	servers[0].Kill()
 	c.awaitReady(2)

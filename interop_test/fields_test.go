@@ -18,7 +18,7 @@ func TestKeyFromRequestFields(t *testing.T) {
 	model := modelOf(servers...)
 	c := dial(t, `{"fields":["payload.body"],"methods":[{"name":"/grpc.testing.TestService/UnaryCall",
 		"fields":["response_status.message","responseSize","fill_username","response_type"]}]}`,
-		endpointsOf(servers...), consistenthash.DialOptions()...)
+		testkit.EndpointsOf(servers...), consistenthash.DialOptions()...)
 	for _, key := range sampleKeys[:30] {
 		request := &testpb.SimpleRequest{ResponseStatus: &testpb.EchoStatus{Message: key}, ResponseSize: -42, FillUsername: true}
 		response, err := testpb.NewTestServiceClient(c).UnaryCall(t.Context(), request)
@@ -35,7 +35,7 @@ func TestKeyFromRequestFields(t *testing.T) {
 }
 
 func TestUnusableFieldsFailTheCallAndSayWhatToDo(t *testing.T) {
-	list := endpointsOf(testkit.StartServer(t))
+	list := testkit.EndpointsOf(testkit.StartServer(t))
 	for config, want := range map[string]string{
 		`{"fields":["payload.id"]}`: `grpc.testing.Payload has no field "id"; correct the path`,
 		`{"fields":["payload"]}`:    "is a message; choose a single string",
@@ -56,7 +56,7 @@ func TestUnusableFieldsFailTheCallAndSayWhatToDo(t *testing.T) {
 
 func TestStreamThatWaitsForItsRequest(t *testing.T) {
 	server := testkit.StartServer(t)
-	c := dial(t, `{"fields":["payload.body"]}`, endpointsOf(server), consistenthash.DialOptions()...)
+	c := dial(t, `{"fields":["payload.body"]}`, testkit.EndpointsOf(server), consistenthash.DialOptions()...)
 	finished := make(chan error, 2)
 	open := func(ctx context.Context) (grpc.ClientStream, <-chan error) {
 		stream, err := c.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true},
@@ -87,7 +87,7 @@ func TestStreamThatWaitsForItsRequest(t *testing.T) {
 
 func TestRetriedStreamKeepsItsKeyWhenTheRequestIsReused(t *testing.T) {
 	servers := inRingOrder(t, "key", testkit.StartServers(t, 3))
-	c := dialRetrying(t, `{"fields":["payload.body"],"retryElsewhere":true}`, 2, endpointsOf(servers...))
+	c := dialRetrying(t, `{"fields":["payload.body"],"retryElsewhere":true}`, 2, testkit.EndpointsOf(servers...))
 	reused := make(chan struct{})
 	servers[0].OnCall(func(context.Context) error { <-reused; return status.Error(codes.Unavailable, "overloaded") })
 

@@ -67,7 +67,7 @@ var defaultBackoff = grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.
 // open returns a channel to all the servers that has had a second to connect.
 func (f *faultyFleet) open(serviceConfig string, options ...grpc.DialOption) *client {
 	defer pass(time.Second)
-	return f.connect(serviceConfig, endpointsOf(f.servers...), options...)
+	return f.connect(serviceConfig, testkit.EndpointsOf(f.servers...), options...)
 }
 
 // connect does not wait.

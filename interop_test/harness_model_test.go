@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/ringmodel"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -55,7 +56,7 @@ func randomFleet(random *rand.Rand, addresses []string) (fleet fleetModel) {
 func (f fleetModel) shuffled(random *rand.Rand) (list []resolver.Endpoint) {
 	for _, i := range random.Perm(len(f)) {
 		b := f[i]
-		list = append(list, attr.SetStatus(attr.SetZone(weighted(namedAt(b.id, b.address), uint32(b.weight)), b.zone), b.status))
+		list = append(list, attr.SetStatus(attr.SetZone(weighted(testkit.NamedAt(b.id, b.address), uint32(b.weight)), b.zone), b.status))
 	}
 	return list
 }

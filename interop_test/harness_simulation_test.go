@@ -147,7 +147,7 @@ func (s *simulation) list(ids ...string) (list []resolver.Endpoint) {
 		ids = s.ids
 	}
 	for _, id := range ids {
-		list = append(list, attr.SetStatus(attr.SetZone(endpointAt(id), s.zones[id]), s.statuses[id]))
+		list = append(list, attr.SetStatus(attr.SetZone(testkit.EndpointAt(id), s.zones[id]), s.statuses[id]))
 	}
 	return list
 }

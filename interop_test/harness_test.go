@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
-	"google.golang.org/grpc/resolver/ringhash"
 	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
@@ -62,35 +61,6 @@ func dial(t *testing.T, policyConfig string, endpoints []resolver.Endpoint, opti
 func dialRetrying(t *testing.T, policyConfig string, attempts int, endpoints []resolver.Endpoint) *client {
 	t.Helper()
 	return dialWith(t, serviceConfig(policyConfig, attempts), endpoints, consistenthash.DialOptions()...).awaitReady(len(endpoints))
-}
-
-func endpointAt(addresses ...string) resolver.Endpoint {
-	var endpoint resolver.Endpoint
-	for _, address := range addresses {
-		endpoint.Addresses = append(endpoint.Addresses, resolver.Address{Addr: address})
-	}
-	return endpoint
-}
-
-func namedAt(name string, addresses ...string) resolver.Endpoint {
-	return ringhash.SetHashKey(endpointAt(addresses...), name)
-}
-
-func endpointsOf(servers ...*testkit.Server) []resolver.Endpoint {
-	var endpoints []resolver.Endpoint
-	for _, s := range servers {
-		endpoints = append(endpoints, endpointAt(s.Addr))
-	}
-	return endpoints
-}
-
-// namedEndpoints gives the servers the same ring whatever their ports.
-func namedEndpoints(servers ...*testkit.Server) []resolver.Endpoint {
-	var endpoints []resolver.Endpoint
-	for i, s := range servers {
-		endpoints = append(endpoints, namedAt(fmt.Sprintf("cache-%d", i), s.Addr))
-	}
-	return endpoints
 }
 
 // update returns when the policy has handled the list.

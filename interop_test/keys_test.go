@@ -46,12 +46,12 @@ func TestKeySources(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var route consistenthash.Route
-			got := dial(t, tc.config, endpointsOf(servers...), consistenthash.DialOptions()...).mustCall(tc.ctx, consistenthash.ReportRoute(&route))
+			got := dial(t, tc.config, testkit.EndpointsOf(servers...), consistenthash.DialOptions()...).mustCall(tc.ctx, consistenthash.ReportRoute(&route))
 			owner := model.Owner(tc.key)
 			if want := (consistenthash.Route{Key: tc.key, Owner: owner, Backend: owner, Reason: consistenthash.ReasonOwner}); route != want || got != owner {
 				t.Errorf("reached %s by %+v, want %+v", got, route, want)
 			}
-			if got := dial(t, tc.config, endpointsOf(servers...)).mustCall(tc.ctx); got != owner {
+			if got := dial(t, tc.config, testkit.EndpointsOf(servers...)).mustCall(tc.ctx); got != owner {
 				t.Errorf("without DialOptions it reached %s, want %s", got, owner)
 			}
 		})
@@ -61,7 +61,7 @@ func TestKeySources(t *testing.T) {
 func TestKeyFromTheContextIsNotSent(t *testing.T) {
 	server, seen := testkit.StartServer(t), make(chan metadata.MD, 2)
 	server.OnCall(func(ctx context.Context) error { md, _ := metadata.FromIncomingContext(ctx); seen <- md; return nil })
-	c := dial(t, `{}`, endpointsOf(server))
+	c := dial(t, `{}`, testkit.EndpointsOf(server))
 	c.mustCall(t.Context())
 	c.mustCall(consistenthash.WithArguments(consistenthash.WithKey(t.Context(), "secret"), "secret"))
 	if without, with := <-seen, <-seen; len(with) != len(without) {
@@ -70,7 +70,7 @@ func TestKeyFromTheContextIsNotSent(t *testing.T) {
 }
 
 func TestOneKeyReachesOneBackendOnEveryKindOfMethod(t *testing.T) {
-	c := dial(t, `{}`, endpointsOf(testkit.StartServers(t, 5)...))
+	c := dial(t, `{}`, testkit.EndpointsOf(testkit.StartServers(t, 5)...))
 	service := testpb.NewTestServiceClient(c)
 	for _, key := range sampleKeys[:20] {
 		ctx := testkit.WithArgs(t.Context(), key)
@@ -87,7 +87,7 @@ func TestOneKeyReachesOneBackendOnEveryKindOfMethod(t *testing.T) {
 
 func TestXXHashAndMethodRings(t *testing.T) {
 	s := testkit.StartServers(t, 2)
-	c := dial(t, `{"methods":[{"name":"/grpc.testing.TestService/","replicas":8,"keyHash":"xxhash"}]}`, endpointsOf(s...))
+	c := dial(t, `{"methods":[{"name":"/grpc.testing.TestService/","replicas":8,"keyHash":"xxhash"}]}`, testkit.EndpointsOf(s...))
 	model := ringmodel.New(map[string]int{s[0].Addr: 1, s[1].Addr: 1}, 8)
 	for key, got := range c.routes() {
 		if want := model.OwnerOfHash(ring.XXHash(key)); got != want {
@@ -116,13 +116,13 @@ func TestMissingAndEmptyKeys(t *testing.T) {
 	}
 
 	t.Run("hash", func(t *testing.T) {
-		counts := reached(dial(t, `{"onMissingKey":"hash"}`, endpointsOf(servers...)), 20)
+		counts := reached(dial(t, `{"onMissingKey":"hash"}`, testkit.EndpointsOf(servers...)), 20)
 		if counts[modelOf(servers...).Owner("")] != 20 {
 			t.Errorf("calls reached %v, want the owner of the empty key", counts)
 		}
 	})
 	t.Run("fail", func(t *testing.T) {
-		c := dial(t, `{"onMissingKey":"fail"}`, endpointsOf(servers...))
+		c := dial(t, `{"onMissingKey":"fail"}`, testkit.EndpointsOf(servers...))
 		for _, ctx := range keyless {
 			_, err := testkit.Call(ctx, c.ClientConn, grpc.WaitForReady(true))
 			wantError(t, err, codes.Internal, "no key", `header "x-hash-arg"`)
@@ -132,7 +132,7 @@ func TestMissingAndEmptyKeys(t *testing.T) {
 		}
 	})
 	t.Run("spread by weight over ready backends, whatever the ring", func(t *testing.T) {
-		list := endpointsOf(servers...)
+		list := testkit.EndpointsOf(servers...)
 		list[0] = weighted(list[0], 2)
 		servers[3].Kill()
 		counts := reached(dialWith(t, serviceConfig(`{"replicas":4}`, 1), list).awaitReady(3), 800)
@@ -146,7 +146,7 @@ func TestMissingAndEmptyKeys(t *testing.T) {
 }
 
 func TestMalformedIndicesHeaderFailsThatCall(t *testing.T) {
-	c := dial(t, `{"indicesHeader":"x-indices"}`, endpointsOf(testkit.StartServer(t)))
+	c := dial(t, `{"indicesHeader":"x-indices"}`, testkit.EndpointsOf(testkit.StartServer(t)))
 	for want, values := range map[string][]string{
 		`header "x-indices" is "0;1"; want argument indices`: {"0;1"},
 		`is "99999999999"`: {"99999999999"},
@@ -166,6 +166,6 @@ func init() { balancer.Register(consistenthash.NewBuilder("other_name")) }
 func TestOtherWaysToSelectThePolicy(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
 	for _, config := range []string{`{"loadBalancingConfig":[{"other_name":{}}]}`, `{"loadBalancingPolicy":"consistent_hash"}`} {
-		dialWith(t, config, endpointsOf(servers...)).awaitReady(3).wantOwners(modelOf(servers...))
+		dialWith(t, config, testkit.EndpointsOf(servers...)).awaitReady(3).wantOwners(modelOf(servers...))
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 func TestLazyChannelIsReadyAfterConnectAndAView(t *testing.T) {
 	withFaults(t, 4, func(_ *testing.T, f *faultyFleet) {
-		c := f.connect(testkit.ServiceConfig(lazyConfig), endpointsOf(f.servers...))
+		c := f.connect(testkit.ServiceConfig(lazyConfig), testkit.EndpointsOf(f.servers...))
 		c.view()
 		pass(time.Millisecond)
 		c.wantState(connectivity.Ready)
@@ -51,9 +51,9 @@ func TestLazyCallFailsQuicklyWhenAWholeFleetRefuses(t *testing.T) {
 
 func TestLazyChannelConnectsAnotherWhenItsOnlyBackendFreezes(t *testing.T) {
 	withFaults(t, 4, func(t *testing.T, f *faultyFleet) {
-		c := f.connect(testkit.ServiceConfig(lazyConfig), endpointsOf(f.servers[0]))
+		c := f.connect(testkit.ServiceConfig(lazyConfig), testkit.EndpointsOf(f.servers[0]))
 		c.wantServer(f.victim)
-		c.mustUpdate(endpointsOf(f.servers...)...)
+		c.mustUpdate(testkit.EndpointsOf(f.servers...)...)
 		f.Freeze(f.victim)
 		c.callBriefly("key")
 		pass(failingTime)

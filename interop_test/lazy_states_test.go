@@ -164,7 +164,7 @@ func TestCallsWithNoKeyWakeAFewBackendsOneAtATime(t *testing.T) {
 
 func TestLazyChannelSharesCallsByWeight(t *testing.T) {
 	simulate(t, 2, func(t *testing.T, s *simulation) {
-		c := s.open(lazyConfig, []resolver.Endpoint{endpointAt(s.ids[0]), weighted(endpointAt(s.ids[1]), 4)})
+		c := s.open(lazyConfig, []resolver.Endpoint{testkit.EndpointAt(s.ids[0]), weighted(testkit.EndpointAt(s.ids[1]), 4)})
 		for _, key := range append(testkit.Keys(300), make([]string, 300)...) {
 			c.mustCall(consistenthash.WithKey(t.Context(), key))
 		}
@@ -190,14 +190,14 @@ func TestLazyChannelHashesAHeaderToTheOwner(t *testing.T) {
 func TestLazyChannelKnowsAnEndpointByItsNameOrFirstAddress(t *testing.T) {
 	simulate(t, 4, func(_ *testing.T, s *simulation) {
 		owner, spare, second, other := s.ids[0], s.ids[3], s.ids[1], s.ids[2]
-		c := s.open(lazyConfig, []resolver.Endpoint{endpointAt(owner, spare), endpointAt(second)})
+		c := s.open(lazyConfig, []resolver.Endpoint{testkit.EndpointAt(owner, spare), testkit.EndpointAt(second)})
 		c.wantServer(owner)
 		s.kill(owner)
 		c.wantServer(spare)
 		// The endpoint now stands where its spare address would.
-		c.mustUpdate(endpointAt(spare, owner), endpointAt(second))
+		c.mustUpdate(testkit.EndpointAt(spare, owner), testkit.EndpointAt(second))
 		c.wantServer(second)
-		c.mustUpdate(endpointAt(second), namedAt(owner, other))
+		c.mustUpdate(testkit.EndpointAt(second), testkit.NamedAt(owner, other))
 		c.wantServer(other)
 	})
 }

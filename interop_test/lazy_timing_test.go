@@ -27,7 +27,7 @@ func (c *client) backendsIn(state connectivity.State) (n int) {
 func TestOutageDoesNotLeaveALazyChannelConnectedToAll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newTimedFleet(t, 100, always(time.Millisecond))
-		c := f.dial(testkit.ServiceConfig(`{"connect":"lazy"}`), endpointsOf(f.servers...))
+		c := f.dial(testkit.ServiceConfig(`{"connect":"lazy"}`), testkit.EndpointsOf(f.servers...))
 		for _, s := range f.servers {
 			s.Kill()
 		}
@@ -51,7 +51,7 @@ func TestConnectBeforeTheFirstListConnectsOneBackend(t *testing.T) {
 		c := &client{t: t, ClientConn: testkit.Dial(t, "test:///late", testkit.ServiceConfig(`{"connect":"lazy"}`), grpc.WithResolvers(r), f.DialOption())}
 		c.Connect()
 		pass(time.Second)
-		r.UpdateState(resolver.State{Endpoints: endpointsOf(f.servers...)})
+		r.UpdateState(resolver.State{Endpoints: testkit.EndpointsOf(f.servers...)})
 		pass(time.Second)
 		if got := c.backendsIn(connectivity.Ready); got != 1 {
 			t.Errorf("%d backends are ready", got)
@@ -68,8 +68,8 @@ func TestLazyCallWithNoKeyGetsPastTheOneBackendThatItDialled(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newTimedFleet(t, 5, always(time.Millisecond))
 				spoil(f)
-				c := f.dialRetrying(`{"connect":"lazy","retryElsewhere":true}`, 2, endpointsOf(f.servers[0]))
-				c.mustUpdate(endpointsOf(f.servers...)...)
+				c := f.dialRetrying(`{"connect":"lazy","retryElsewhere":true}`, 2, testkit.EndpointsOf(f.servers[0]))
+				c.mustUpdate(testkit.EndpointsOf(f.servers...)...)
 				ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 				defer cancel()
 				c.mustCall(ctx)

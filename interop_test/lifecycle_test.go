@@ -21,14 +21,14 @@ import (
 )
 
 func TestConnectReachesReadyWithNoCall(t *testing.T) {
-	c := dialWith(t, serviceConfig(`{}`, 1), endpointsOf(testkit.StartServers(t, 3)...))
+	c := dialWith(t, serviceConfig(`{}`, 1), testkit.EndpointsOf(testkit.StartServers(t, 3)...))
 	c.Connect()
 	c.awaitState(connectivity.Ready)
 }
 
 func TestAllBackendsDown(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	c := dial(t, `{}`, endpointsOf(servers...))
+	c := dial(t, `{}`, testkit.EndpointsOf(servers...))
 	killAll := func() {
 		for _, s := range servers {
 			s.Kill()
@@ -64,7 +64,7 @@ func TestAllBackendsDown(t *testing.T) {
 
 func TestKeysLeaveAnUnhealthyOrDeadBackendAndReturn(t *testing.T) {
 	servers := testkit.StartServers(t, 4)
-	c := dial(t, `{}`, endpointsOf(servers...))
+	c := dial(t, `{}`, testkit.EndpointsOf(servers...))
 
 	servers[0].Health.SetServingStatus("", healthpb.HealthCheckResponse_NOT_SERVING)
 	c.awaitReady(3).wantOwners(modelOf(servers[1:]...))
@@ -82,7 +82,7 @@ func TestKeysLeaveAnUnhealthyOrDeadBackendAndReturn(t *testing.T) {
 func TestEndpointFallsBackToItsSecondAddress(t *testing.T) {
 	s := testkit.StartServers(t, 2)
 	s[0].Kill()
-	c := dial(t, `{}`, []resolver.Endpoint{endpointAt(s[0].Addr, s[1].Addr)})
+	c := dial(t, `{}`, []resolver.Endpoint{testkit.EndpointAt(s[0].Addr, s[1].Addr)})
 	if got, id := c.mustCall(t.Context()), c.snapshot().Backends[0].ID; got != s[1].Addr || id != s[0].Addr {
 		t.Errorf("reached %s as %s", got, id)
 	}
@@ -90,7 +90,7 @@ func TestEndpointFallsBackToItsSecondAddress(t *testing.T) {
 
 func TestResolverErrorAndEmptyList(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	c := dial(t, `{}`, endpointsOf(servers...))
+	c := dial(t, `{}`, testkit.EndpointsOf(servers...))
 	reportError := func(text string) {
 		c.resolver.CC().ReportError(errors.New(text))
 		c.await("the resolver's error", func(s consistenthash.Snapshot) bool { return s.ResolverError == text })
@@ -105,7 +105,7 @@ func TestResolverErrorAndEmptyList(t *testing.T) {
 	_, err = c.call("key")
 	wantError(t, err, codes.Unavailable, "no backends", "service deleted")
 
-	c.mustUpdate(endpointsOf(servers...)...)
+	c.mustUpdate(testkit.EndpointsOf(servers...)...)
 	c.awaitReady(3).wantOwners(modelOf(servers...))
 	if s := c.snapshot(); s.ResolverError != "" || s.FailedPicks.NoBackends != 2 {
 		t.Errorf("the channel is %+v", s)
@@ -114,7 +114,7 @@ func TestResolverErrorAndEmptyList(t *testing.T) {
 
 func TestChannelSurvivesGoingIdle(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	c := dialWith(t, serviceConfig(`{"connectGrace":"1m"}`, 1), endpointsOf(servers...), grpc.WithIdleTimeout(50*time.Millisecond))
+	c := dialWith(t, serviceConfig(`{"connectGrace":"1m"}`, 1), testkit.EndpointsOf(servers...), grpc.WithIdleTimeout(50*time.Millisecond))
 	want := c.routes()
 	for range 2 {
 		c.await("idleness", func(s consistenthash.Snapshot) bool { return s.ID == 0 })
@@ -126,7 +126,7 @@ func TestChannelSurvivesGoingIdle(t *testing.T) {
 
 func TestCloseEndsWaitingCallsAndTheSnapshot(t *testing.T) {
 	silent := testkit.Listen(t, "127.0.0.1:0").Addr().String()
-	c := dialWith(t, serviceConfig(`{}`, 1), []resolver.Endpoint{endpointAt(silent)})
+	c := dialWith(t, serviceConfig(`{}`, 1), []resolver.Endpoint{testkit.EndpointAt(silent)})
 	failed := make(chan error)
 	go func() { _, err := c.call("key"); failed <- err }()
 	c.awaitState(connectivity.Connecting)

@@ -28,8 +28,8 @@ import (
 func TestAddressWithASpaceIsOneAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var network memnet.Net
-		list := endpointsOf(network.Serve(t, "/run/a b"))
-		c := dialWith(t, serviceConfig(`{}`, 1), append(list, namedAt("both", "/run/a", "b")), network.DialOption()).awaitReady(1)
+		list := testkit.EndpointsOf(network.Serve(t, "/run/a b"))
+		c := dialWith(t, serviceConfig(`{}`, 1), append(list, testkit.NamedAt("both", "/run/a", "b")), network.DialOption()).awaitReady(1)
 		if got := c.snapshot().Backends; len(got) != 2 || !slices.Equal(got[0].Addresses, []string{"/run/a b"}) || len(got[1].Addresses) != 2 {
 			t.Errorf("backends = %+v", got)
 		}
@@ -38,7 +38,7 @@ func TestAddressWithASpaceIsOneAddress(t *testing.T) {
 
 func TestCallMetadataGoesToItsBackendAlone(t *testing.T) {
 	servers := testkit.StartServers(t, 2)
-	list := endpointsOf(servers...)
+	list := testkit.EndpointsOf(servers...)
 	list[0] = resolverinfo.SetCallMetadata(list[0], metadata.Pairs("token", "secret"))
 	for i, want := range [][]string{{"secret"}, nil} {
 		servers[i].OnCall(func(ctx context.Context) error {
@@ -57,7 +57,7 @@ type listOnly struct{ resolver.ClientConn }
 func (listOnly) ReportError(error) {}
 
 func TestEmptiedListBringsItsCause(t *testing.T) {
-	c := dial(t, `{}`, endpointsOf(testkit.StartServer(t)))
+	c := dial(t, `{}`, testkit.EndpointsOf(testkit.StartServer(t)))
 	defer watch.Start(listOnly{c.resolver.CC()}, "test", time.Second, func(ctx context.Context, feed *watch.Feed) error {
 		feed.Clear(errors.New("no pod is ready"))
 		<-ctx.Done()

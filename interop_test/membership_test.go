@@ -28,7 +28,7 @@ func (c *client) wantRebuilds(want uint64, after string) {
 
 func TestNamedBackendKeepsItsKeysAtANewAddress(t *testing.T) {
 	servers, replacement := testkit.StartServers(t, 4), testkit.StartServer(t)
-	c := dial(t, `{"connectGrace":"1m"}`, namedEndpoints(servers...))
+	c := dial(t, `{"connectGrace":"1m"}`, testkit.NamedEndpoints(servers...))
 	want := c.routes()
 	for key, server := range want {
 		if server == servers[2].Addr {
@@ -36,7 +36,7 @@ func TestNamedBackendKeepsItsKeysAtANewAddress(t *testing.T) {
 		}
 	}
 	servers[2] = replacement
-	c.mustUpdate(namedEndpoints(servers...)...)
+	c.mustUpdate(testkit.NamedEndpoints(servers...)...)
 	if got := c.routes(); !maps.Equal(got, want) || !slices.Contains(slices.Collect(maps.Values(got)), replacement.Addr) {
 		t.Errorf("routes = %v\nwant %v", got, want)
 	}
@@ -48,8 +48,8 @@ func TestNamedBackendKeepsItsKeysAtANewAddress(t *testing.T) {
 
 func TestNewNameOrWeightKeepsTheConnection(t *testing.T) {
 	s := testkit.StartServers(t, 2)
-	c := dial(t, `{}`, namedEndpoints(s...))
-	c.mustUpdate(endpointAt(s[0].Addr), weighted(endpointAt(s[1].Addr), 3))
+	c := dial(t, `{}`, testkit.NamedEndpoints(s...))
+	c.mustUpdate(testkit.EndpointAt(s[0].Addr), weighted(testkit.EndpointAt(s[1].Addr), 3))
 	c.wantOwners(ringmodel.New(map[string]int{s[0].Addr: 1, s[1].Addr: 3}, 160))
 	if a, b := s[0].Connections(), s[1].Connections(); a != 1 || b != 1 {
 		t.Errorf("the servers had %d and %d connections, want one each", a, b)
@@ -58,11 +58,11 @@ func TestNewNameOrWeightKeepsTheConnection(t *testing.T) {
 
 func TestRingIsRebuiltOnlyWhenMembersChange(t *testing.T) {
 	servers := testkit.StartServers(t, 5)
-	c := dialRetrying(t, `{}`, 5, endpointsOf(servers[:4]...))
+	c := dialRetrying(t, `{}`, 5, testkit.EndpointsOf(servers[:4]...))
 	callers := c.startLoad(200)
 	callers.awaitCalls(200)
 
-	list := endpointsOf(servers...)
+	list := testkit.EndpointsOf(servers...)
 	c.mustUpdate(list...)
 	callers.awaitCalls(400)
 	callers.wantNoFailures()
@@ -84,20 +84,20 @@ func TestRingIsRebuiltOnlyWhenMembersChange(t *testing.T) {
 
 func TestLastOfManyRapidUpdatesWins(t *testing.T) {
 	random, servers := rand.New(rand.NewPCG(7, 7)), testkit.StartServers(t, 8)
-	c := dial(t, `{}`, endpointsOf(servers...))
+	c := dial(t, `{}`, testkit.EndpointsOf(servers...))
 	var last []*testkit.Server
 	for range 50 {
 		random.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
 		last = servers[:1+random.IntN(len(servers))]
-		c.mustUpdate(endpointsOf(last...)...)
+		c.mustUpdate(testkit.EndpointsOf(last...)...)
 	}
 	c.awaitReady(len(last)).wantOwners(modelOf(last...))
 }
 
 func TestReplicasChangeOnALiveChannel(t *testing.T) {
 	s := testkit.StartServers(t, 2)
-	c := dial(t, `{}`, endpointsOf(s...))
-	if err := c.reconfigure(`{"replicas":8}`, endpointsOf(s...)); err != nil {
+	c := dial(t, `{}`, testkit.EndpointsOf(s...))
+	if err := c.reconfigure(`{"replicas":8}`, testkit.EndpointsOf(s...)); err != nil {
 		t.Fatal(err)
 	}
 	c.wantOwners(ringmodel.New(map[string]int{s[0].Addr: 1, s[1].Addr: 1}, 8))
@@ -108,10 +108,10 @@ func TestDuplicatesGiveOneResultInAnyOrder(t *testing.T) {
 	random := rand.New(rand.NewPCG(8, 8))
 	a := slices.Sorted(slices.Values(testkit.Addrs(testkit.StartServers(t, 4))))
 	list := []resolver.Endpoint{
-		endpointAt(a[0]), endpointAt(a[0]), weighted(endpointAt(a[0]), 2),
-		namedAt("x", a[1]), namedAt("x", a[2]),
-		namedAt("y", a[3]), namedAt("z", a[3]),
-		{}, namedAt("nowhere"), endpointAt(""),
+		testkit.EndpointAt(a[0]), testkit.EndpointAt(a[0]), weighted(testkit.EndpointAt(a[0]), 2),
+		testkit.NamedAt("x", a[1]), testkit.NamedAt("x", a[2]),
+		testkit.NamedAt("y", a[3]), testkit.NamedAt("z", a[3]),
+		{}, testkit.NamedAt("nowhere"), testkit.EndpointAt(""),
 	}
 	want := dial(t, `{}`, []resolver.Endpoint{list[2], list[3], list[5]}).routes()
 	for range 5 {
@@ -130,7 +130,7 @@ func TestDuplicatesGiveOneResultInAnyOrder(t *testing.T) {
 
 func TestUpdatePastALimitIsRefused(t *testing.T) {
 	servers := testkit.StartServers(t, 2)
-	good := endpointsOf(servers...)
+	good := testkit.EndpointsOf(servers...)
 	for cause, tc := range map[string]struct {
 		config string
 		list   []resolver.Endpoint

@@ -98,7 +98,7 @@ func (s *scraper) want(value float64, words ...string) {
 
 func TestMetricsDescribeAChannel(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	c := dial(t, `{"boundedLoad":{},"indicesHeader":"i"}`, append(namedEndpoints(servers[:2]...), namedAt("not \xff UTF-8", servers[2].Addr)))
+	c := dial(t, `{"boundedLoad":{},"indicesHeader":"i"}`, append(testkit.NamedEndpoints(servers[:2]...), testkit.NamedAt("not \xff UTF-8", servers[2].Addr)))
 	s := newScraper(t, c.Target())
 	toFirst := 0.0
 	for _, server := range c.routes() {
@@ -136,7 +136,7 @@ func TestMetricsDescribeAChannel(t *testing.T) {
 		t.Errorf("lint: %v, %v", problems, err)
 	}
 
-	_ = c.update(weighted(endpointAt(servers[1].Addr), 1001))
+	_ = c.update(weighted(testkit.EndpointAt(servers[1].Addr), 1001))
 	s.want(1, "refused_updates_total")
 	_ = c.update()
 	_, _ = c.call("key")
@@ -222,7 +222,7 @@ func TestLongTargetsGiveShortDistinctLabels(t *testing.T) {
 }
 
 func TestMetricsCountAimedCalls(t *testing.T) {
-	c := dial(t, `{}`, namedEndpoints(testkit.StartServers(t, 2)...))
+	c := dial(t, `{}`, testkit.NamedEndpoints(testkit.StartServers(t, 2)...))
 	s := newScraper(t, c.Target())
 	c.mustCall(consistenthash.WithBackend(t.Context(), "cache-1"))
 	_, _ = testkit.Call(consistenthash.WithBackend(t.Context(), "stranger"), c.ClientConn)
@@ -235,7 +235,7 @@ func TestMetricsCountAimedCalls(t *testing.T) {
 
 func TestMetricsTellIdleAndDrainingFromDown(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	endpoints := append(namedEndpoints(servers...), attr.SetStatus(namedAt("cache-3"), attr.Down))
+	endpoints := append(testkit.NamedEndpoints(servers...), attr.SetStatus(testkit.NamedAt("cache-3"), attr.Down))
 	endpoints[0] = attr.SetZone(endpoints[0], "east")
 	endpoints[1] = attr.SetStatus(attr.SetZone(endpoints[1], "west"), attr.Draining)
 	c := dialWith(t, serviceConfig(`{"connect":"lazy"}`, 1), endpoints[:1]).awaitReady(1)
@@ -265,7 +265,7 @@ func TestMetricsTellIdleAndDrainingFromDown(t *testing.T) {
 }
 
 func TestRingInfoShowsZonesOnlyWhereTheyChooseOwners(t *testing.T) {
-	endpoints := namedEndpoints(testkit.StartServers(t, 3)...)
+	endpoints := testkit.NamedEndpoints(testkit.StartServers(t, 3)...)
 	zoned := []resolver.Endpoint{attr.SetZone(endpoints[0], "east"), endpoints[1], endpoints[2]}
 	for config, owners := range map[string]float64{`{}`: 1, `{"owners":2}`: 2, `{"methods":[{"name":"/a.B/","owners":3}]}`: 3} {
 		c := dial(t, config, endpoints)
@@ -282,7 +282,7 @@ func TestRingInfoShowsZonesOnlyWhereTheyChooseOwners(t *testing.T) {
 }
 
 func TestABackendHasOneInfoSeriesAmongChannels(t *testing.T) {
-	endpoint := namedEndpoints(testkit.StartServer(t))[0]
+	endpoint := testkit.NamedEndpoints(testkit.StartServer(t))[0]
 	const target = "test:///one-backend"
 	for _, zone := range []string{"old", "new"} {
 		r := manual.NewBuilderWithScheme("test")
@@ -327,7 +327,7 @@ func TestAResolverThatNeverGaveAListIsFailing(t *testing.T) {
 
 func TestMetricsCountAttemptsThatFailOnAServer(t *testing.T) {
 	servers := testkit.StartServers(t, 2)
-	c := dial(t, `{}`, namedEndpoints(servers...))
+	c := dial(t, `{}`, testkit.NamedEndpoints(servers...))
 	s := newScraper(t, c.Target())
 	if _, series := s.scrape().sum("backend=cache-0"); series != 13 {
 		t.Errorf("a backend has %d series, and docs/metrics.md says 13", series)
@@ -346,7 +346,7 @@ func TestMetricsCountAttemptsThatFailOnAServer(t *testing.T) {
 
 func TestExpectedSharesFollowTheBackendsStates(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	c := dial(t, `{"owners":3}`, namedEndpoints(servers...))
+	c := dial(t, `{"owners":3}`, testkit.NamedEndpoints(servers...))
 	s := newScraper(t, c.Target())
 	const name = "expected_share_ratio backend=cache-0"
 	before := s.scrape()[name]
@@ -360,7 +360,7 @@ func TestExpectedSharesFollowTheBackendsStates(t *testing.T) {
 func TestMetricsOfAFleetThatIsAllJoining(t *testing.T) {
 	channel := fakechannel.New(t, consistenthash.Name, `{"owners":2}`)
 	defer channel.Close()
-	joining := attr.SetStatus(endpointAt(fakechannel.Addresses(1)[0]), attr.Joining)
+	joining := attr.SetStatus(testkit.EndpointAt(fakechannel.Addresses(1)[0]), attr.Joining)
 	_ = channel.Update(resolver.State{Endpoints: []resolver.Endpoint{joining}}) // It may complain that none serves.
 	s := newScraper(t, channel.Target())
 	s.want(1, "backend_info", "status=joining")

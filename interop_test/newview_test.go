@@ -52,7 +52,7 @@ func TestNewViewIsThatOfAChannelThatHasConnected(t *testing.T) {
 }
 
 func TestNewViewRefusesWhatAChannelWould(t *testing.T) {
-	one := []resolver.Endpoint{endpointAt("a:1")}
+	one := []resolver.Endpoint{testkit.EndpointAt("a:1")}
 	_, badConfig := consistenthash.NewView(consistenthash.Config{Failover: "sometimes"}, one)
 	wantError(t, badConfig, codes.Unknown, "failover", "sometimes")
 	_, tooHeavy := consistenthash.NewView(consistenthash.Config{}, []resolver.Endpoint{weighted(one[0], 1<<30)})
@@ -80,7 +80,7 @@ func TestZeroViewHasNoBackends(t *testing.T) {
 }
 
 func TestSplitGroupsKeysByTheirRoutes(t *testing.T) {
-	list := []resolver.Endpoint{endpointAt("a:1"), attr.SetStatus(endpointAt("b:1"), attr.Down), endpointAt("c:1"), endpointAt("d:1")}
+	list := []resolver.Endpoint{testkit.EndpointAt("a:1"), attr.SetStatus(testkit.EndpointAt("b:1"), attr.Down), testkit.EndpointAt("c:1"), testkit.EndpointAt("d:1")}
 	for _, config := range []consistenthash.Config{{}, {Failover: "none"}, {Owners: 2}} {
 		view, err := consistenthash.NewView(config, list)
 		testkit.Must(t, err)

@@ -243,7 +243,7 @@ func TestPickAmongOwnersAllocatesNothing(t *testing.T) {
 				c.Refuses = func(address string) bool { return slices.Index(addresses, address) >= 50 }
 				var list resolver.State
 				for i, address := range addresses {
-					list.Endpoints = append(list.Endpoints, attr.SetZone(endpointAt(address), fmt.Sprint(zoneOf(i))))
+					list.Endpoints = append(list.Endpoints, attr.SetZone(testkit.EndpointAt(address), fmt.Sprint(zoneOf(i))))
 				}
 				if err := c.Update(list); err != nil {
 					t.Fatal(err)

@@ -22,7 +22,7 @@ func TestEvenPlacementGivesTheWorkedOrders(t *testing.T) {
 	simulate(t, 4, func(t *testing.T, s *simulation) {
 		var list []resolver.Endpoint
 		for i, digit := range "1234" {
-			list = append(list, namedAt("10.0.0."+string(digit)+":50051", s.ids[i]))
+			list = append(list, testkit.NamedAt("10.0.0."+string(digit)+":50051", s.ids[i]))
 		}
 		c := s.open(`{"placement":"even","methods":[{"name":"/a/","replicas":4}]}`, list)
 		for key, want := range map[string][2]string{"alice": {"3142", "3124"}, "bob": {"4312", "4231"}, "carol": {"2314", "3124"}, "user-42": {"4213", "1243"}} {
@@ -41,7 +41,7 @@ func TestEvenPlacementGivesTheWorkedOrders(t *testing.T) {
 
 func TestEvenPlacementSharesKeysByWeight(t *testing.T) {
 	simulate(t, 10, func(t *testing.T, s *simulation) {
-		c := s.open(evenConfig, append(s.list(s.ids[1:]...), weighted(endpointAt(s.ids[0]), 3)))
+		c := s.open(evenConfig, append(s.list(s.ids[1:]...), weighted(testkit.EndpointAt(s.ids[0]), 3)))
 		const keys = 40_000
 		view, owned := c.view(), map[string]float64{}
 		for _, key := range testkit.Keys(keys) {

@@ -42,7 +42,7 @@ func TestPythonsRingHashChoosesTheSameServers(t *testing.T) {
 		testkit.Missing(t, "Python's grpcio", "pip install grpcio==1.86.1, for the python3 on PATH")
 	}
 	servers := testkit.StartServers(t, 7)
-	c := dial(t, `{"placement":"ring_hash","requestHashHeader":"x-hash-arg","silenceTimeout":"0s"}`, endpointsOf(servers...))
+	c := dial(t, `{"placement":"ring_hash","requestHashHeader":"x-hash-arg","silenceTimeout":"0s"}`, testkit.EndpointsOf(servers...))
 	keys := append(testkit.Keys(300), "", "tenant,user", "a,b,c", servers[0].Addr+"_0", servers[1].Addr+"_146")
 	wantAgreement := func() {
 		t.Helper()

@@ -18,7 +18,7 @@ import (
 )
 
 func TestCallOptionsSayThatTheyNeedDialOptions(t *testing.T) {
-	c := dial(t, `{}`, endpointsOf(testkit.StartServer(t)))
+	c := dial(t, `{}`, testkit.EndpointsOf(testkit.StartServer(t)))
 	_, err := c.call("key", consistenthash.ReportRoute(new(consistenthash.Route)))
 	wantError(t, err, codes.Internal, "ReportRoute needs consistenthash.DialOptions()")
 	_, err = testpb.NewTestServiceClient(c).FullDuplexCall(t.Context(), consistenthash.OnMove(func(consistenthash.Route) {}))
@@ -34,7 +34,7 @@ func (emptyCredentials) GetRequestMetadata(context.Context, ...string) (map[stri
 
 // The doc comments of ReportRoute and OnMove state this limit.
 func TestOnlyLaterCredentialsReplaceTheCheckForDialOptions(t *testing.T) {
-	list, credentials := endpointsOf(testkit.StartServer(t)), grpc.PerRPCCredentials(emptyCredentials{})
+	list, credentials := testkit.EndpointsOf(testkit.StartServer(t)), grpc.PerRPCCredentials(emptyCredentials{})
 	var route consistenthash.Route
 	c := dial(t, `{}`, list, grpc.WithPerRPCCredentials(emptyCredentials{}))
 	_, err := c.call("key", credentials, consistenthash.ReportRoute(&route))
@@ -70,12 +70,12 @@ func TestCallRecordBelongsToItsOwnChannel(t *testing.T) {
 				}
 				return invoke(ctx, method, request, reply, cc, opts...)
 			}
-			first := dial(t, `{}`, endpointsOf(own), append(consistenthash.DialOptions(), grpc.WithChainUnaryInterceptor(mirror))...)
+			first := dial(t, `{}`, testkit.EndpointsOf(own), append(consistenthash.DialOptions(), grpc.WithChainUnaryInterceptor(mirror))...)
 			target, r := "test:///second", manual.NewBuilderWithScheme("test")
 			if tc.sameTarget {
 				target = first.Target()
 			}
-			r.InitialState(resolver.State{Endpoints: endpointsOf(other)})
+			r.InitialState(resolver.State{Endpoints: testkit.EndpointsOf(other)})
 			second = testkit.Dial(t, target, serviceConfig(`{}`, 1), grpc.WithResolvers(r))
 
 			var route consistenthash.Route
@@ -87,7 +87,7 @@ func TestCallRecordBelongsToItsOwnChannel(t *testing.T) {
 }
 
 func TestWarningOfDialOptionsGoesWithRetryElsewhere(t *testing.T) {
-	list := endpointsOf(testkit.StartServer(t))
+	list := testkit.EndpointsOf(testkit.StartServer(t))
 	c := dial(t, `{"retryElsewhere":true}`, list)
 	warned := func() bool {
 		c.mustCall(t.Context())
@@ -102,7 +102,7 @@ func TestWarningOfDialOptionsGoesWithRetryElsewhere(t *testing.T) {
 }
 
 func TestViewOfAmongOtherStreamInterceptors(t *testing.T) {
-	list := endpointsOf(testkit.StartServer(t))
+	list := testkit.EndpointsOf(testkit.StartServer(t))
 	viewBehind := func(check func(context.Context, *grpc.StreamDesc, *grpc.ClientConn) error) error {
 		before := grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 			if err := check(ctx, desc, cc); err != nil {
@@ -136,9 +136,9 @@ func TestRetryingInterceptorIsSteeredOnlyAfterOurs(t *testing.T) {
 		return invoke(ctx, method, request, reply, cc, opts...)
 	})
 	const config = `{"retryElsewhere":true}`
-	_, err := dial(t, config, endpointsOf(servers...), append([]grpc.DialOption{twice}, consistenthash.DialOptions()...)...).call("key")
+	_, err := dial(t, config, testkit.EndpointsOf(servers...), append([]grpc.DialOption{twice}, consistenthash.DialOptions()...)...).call("key")
 	wantError(t, err, codes.Unavailable)
-	if got, err := dial(t, config, endpointsOf(servers...), append(consistenthash.DialOptions(), twice)...).call("key"); got != servers[1].Addr {
+	if got, err := dial(t, config, testkit.EndpointsOf(servers...), append(consistenthash.DialOptions(), twice)...).call("key"); got != servers[1].Addr {
 		t.Errorf("after ours, the second try reached %q: %v", got, err)
 	}
 }

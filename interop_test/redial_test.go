@@ -19,7 +19,7 @@ var fewReplicas = testkit.ServiceConfig(`{"replicas":4}`)
 // deadEndpoints returns endpoints at which nothing listens.
 func deadEndpoints(n int) (list []resolver.Endpoint) {
 	for _, address := range fakechannel.Addresses(n) {
-		list = append(list, endpointAt(address))
+		list = append(list, testkit.EndpointAt(address))
 	}
 	return list
 }
@@ -130,7 +130,7 @@ func TestRedialDoesNotCutShortASlowHandshake(t *testing.T) {
 	for _, othersDead := range []int{0, 40} {
 		for _, outage := range []time.Duration{time.Second, time.Minute} {
 			withFaults(t, 1, func(t *testing.T, f *faultyFleet) {
-				c := f.connect(defaults, append(endpointsOf(f.servers...), deadEndpoints(othersDead)...))
+				c := f.connect(defaults, append(testkit.EndpointsOf(f.servers...), deadEndpoints(othersDead)...))
 				pass(time.Second)
 				f.servers[0].Kill()
 				pass(outage)
@@ -149,7 +149,7 @@ func TestServerThatGreetsAndHangsUpIsRedialledWithBackoff(t *testing.T) {
 		withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
 			f.Delay(f.victim, 5*time.Millisecond)
 			go greetAndHangUp(f.Listen(t, f.victim))
-			c := f.connect(testkit.ServiceConfig(config), endpointsOf(f.servers[0]))
+			c := f.connect(testkit.ServiceConfig(config), testkit.EndpointsOf(f.servers[0]))
 			pass(20 * time.Second)
 			dials := len(f.dialsTo(f.victim))
 			t.Logf("%s: %d connections in 20 s", config, dials)

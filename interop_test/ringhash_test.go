@@ -38,7 +38,7 @@ func TestRingHashVectorsThroughCalls(t *testing.T) {
 				var network memnet.Net
 				var list []resolver.Endpoint
 				for _, m := range v.Members {
-					list = append(list, weight.Set(namedAt(m.HashKey, m.Address), weight.EndpointInfo{Weight: uint32(m.Weight)}))
+					list = append(list, weight.Set(testkit.NamedAt(m.HashKey, m.Address), weight.EndpointInfo{Weight: uint32(m.Weight)}))
 					if !m.Down {
 						testkit.StartServerOn(t, network.Listen(t, m.Address), m.Server())
 					}
@@ -73,9 +73,9 @@ func randomWeightedList(random *rand.Rand, addresses []string) (state resolver.S
 	// In grpc-go v1.85.0, weights that add up to 2^32 overflow.
 	heaviest := []uint32{1, 4, 100, 100_000, math.MaxUint32 / uint32(len(addresses)+1)}[random.IntN(5)]
 	for _, i := range random.Perm(len(addresses))[:1+random.IntN(len(addresses))] {
-		endpoint := endpointAt(addresses[i])
+		endpoint := testkit.EndpointAt(addresses[i])
 		if i%3 == 0 {
-			endpoint = namedAt(fmt.Sprint("cache-", i), addresses[i])
+			endpoint = testkit.NamedAt(fmt.Sprint("cache-", i), addresses[i])
 		}
 		state.Endpoints = append(state.Endpoints, weight.Set(endpoint, weight.EndpointInfo{Weight: random.Uint32N(heaviest + 1)}))
 	}
@@ -193,7 +193,7 @@ func TestRingHashRefusesWhatNeedsAStableOrder(t *testing.T) {
 }
 
 func TestOnlyXDSTargetsAndRingHashPassTheLimitOnWeights(t *testing.T) {
-	list := []resolver.Endpoint{weight.Set(endpointAt("node-0:1"), weight.EndpointInfo{Weight: 1001})}
+	list := []resolver.Endpoint{weight.Set(testkit.EndpointAt("node-0:1"), weight.EndpointInfo{Weight: 1001})}
 	for placement, refused := range map[string]bool{"dubbo": true, "even": true, "ring_hash": false} {
 		_, err := consistenthash.NewView(consistenthash.Config{Placement: placement}, list)
 		if refused != (err != nil && strings.Contains(err.Error(), "has weight 1001; the limit is 1000")) {

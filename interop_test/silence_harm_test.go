@@ -133,7 +133,7 @@ func TestCallPickedAsItsBackendLeavesIsNotStranded(t *testing.T) {
 		c := f.open(defaults)
 		c.openStream(testkit.WithArgs(t.Context(), "key"), nil)
 		leave := sync.OnceFunc(func() {
-			c.mustUpdate(endpointsOf(f.servers[1])...)
+			c.mustUpdate(testkit.EndpointsOf(f.servers[1])...)
 			time.Sleep(100 * time.Millisecond)
 		})
 		c.wantServer(f.victim, grpc.PerRPCCredentials(afterPick(leave)))
@@ -206,7 +206,7 @@ func TestQuietStreamCostsOneProbe(t *testing.T) {
 func TestClosedChannelNeitherProbesNorDials(t *testing.T) {
 	for closeAfter := 100 * time.Millisecond; closeAfter < 4*time.Second; closeAfter += 600 * time.Millisecond {
 		withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
-			c := f.connect(defaults, append(endpointsOf(f.servers[0]), deadEndpoints(50)...))
+			c := f.connect(defaults, append(testkit.EndpointsOf(f.servers[0]), deadEndpoints(50)...))
 			pass(time.Second)
 			f.Forget(f.victim)
 			c.callBriefly("key")

@@ -28,7 +28,7 @@ func TestEveryKeyComesHomeAfterAnyMixOfFaults(t *testing.T) {
 				c := f.open(defaults)
 				configure := func(config string, servers []*testkit.Server) {
 					cc := c.resolver.CC()
-					state := resolver.State{Endpoints: endpointsOf(servers...), ServiceConfig: cc.ParseServiceConfig(testkit.ServiceConfig(config))}
+					state := resolver.State{Endpoints: testkit.EndpointsOf(servers...), ServiceConfig: cc.ParseServiceConfig(testkit.ServiceConfig(config))}
 					testkit.Must(t, cc.UpdateState(state))
 				}
 				restart := func(i int) {

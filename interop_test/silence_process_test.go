@@ -79,7 +79,7 @@ func TestFrozenProcessLosesItsKeysUntilItThaws(t *testing.T) {
 	child := startChild(t, "server")
 	owner, other := child.readLine(), testkit.StartServer(t).Addr
 	order := inRingOrder(t, "key", []*testkit.Server{{Addr: "first:1"}, {Addr: "second:1"}})
-	list := []resolver.Endpoint{namedAt(order[0].Addr, owner), namedAt(order[1].Addr, other)}
+	list := []resolver.Endpoint{testkit.NamedAt(order[0].Addr, owner), testkit.NamedAt(order[1].Addr, other)}
 	c := dialWith(t, defaults, list, defaultBackoff).awaitReady(2)
 	timeUntilCallsReach := func(want string) time.Duration {
 		began := time.Now()
@@ -151,7 +151,7 @@ func TestPauseOfTheClientDoesNotDropEveryConnection(t *testing.T) {
 func callEachAndReportSilences(t *testing.T, addresses []string) {
 	var list []resolver.Endpoint
 	for _, address := range addresses {
-		list = append(list, endpointAt(address))
+		list = append(list, testkit.EndpointAt(address))
 	}
 	c := dialWith(t, defaults, list).awaitReady(len(list))
 	var calls sync.WaitGroup

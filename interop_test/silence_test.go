@@ -137,7 +137,7 @@ func TestResolverUpdatesDoNotRestartAWatch(t *testing.T) {
 		f.Freeze(f.victim)
 		c.callBriefly("key")
 		for i := range 24 {
-			c.mustUpdate(endpointsOf(f.servers[:2+i%2]...)...)
+			c.mustUpdate(testkit.EndpointsOf(f.servers[:2+i%2]...)...)
 			pass(failingTime / 24)
 		}
 		c.wantServer(f.servers[1].Addr)
@@ -166,7 +166,7 @@ func TestCallsToAFrozenOwnerWaitOrFailWithNoFailover(t *testing.T) {
 func TestParentFallsBackFromFrozenBackendsAndReturnsToThem(t *testing.T) {
 	for _, config := range []string{`{}`, lazyConfig} {
 		withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
-			list := endpointsOf(f.servers...)
+			list := testkit.EndpointsOf(f.servers...)
 			list[0], list[1] = attr.SetZone(list[0], "a"), attr.SetZone(list[1], "b")
 			c := f.connect(`{"loadBalancingConfig":[{"test_fallback":`+config+`}]}`, list)
 			c.wantServer(f.victim)
@@ -185,7 +185,7 @@ func TestParentFallsBackFromFrozenBackendsAndReturnsToThem(t *testing.T) {
 
 func TestChannelWithOnlyFrozenBackendsHasFailed(t *testing.T) {
 	withFaults(t, 2, func(_ *testing.T, f *faultyFleet) {
-		c := f.connect(defaults, endpointsOf(f.servers[0]))
+		c := f.connect(defaults, testkit.EndpointsOf(f.servers[0]))
 		c.wantServer(f.victim)
 		f.Freeze(f.victim)
 		c.callBriefly("key")
@@ -195,7 +195,7 @@ func TestChannelWithOnlyFrozenBackendsHasFailed(t *testing.T) {
 		// One that is only slow to connect has not failed.
 		f.Delay(f.servers[1].Addr, 10*time.Second)
 		for _, list := range [][]*testkit.Server{f.servers, f.servers[1:]} {
-			c.mustUpdate(endpointsOf(list...)...)
+			c.mustUpdate(testkit.EndpointsOf(list...)...)
 			pass(time.Second)
 			c.wantState(connectivity.Connecting)
 		}

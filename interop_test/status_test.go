@@ -49,7 +49,7 @@ func TestDrainingBackendGetsOnlyAimedCalls(t *testing.T) {
 func TestDownBackendKeepsItsPlaceWithNoConnectionOrAddress(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, s *simulation) {
 		down := s.ids[0]
-		for _, endpoint := range []resolver.Endpoint{endpointAt(down), namedAt(down), namedAt(down, ""), namedAt(down, s.ids[1])} {
+		for _, endpoint := range []resolver.Endpoint{testkit.EndpointAt(down), testkit.NamedAt(down), testkit.NamedAt(down, ""), testkit.NamedAt(down, s.ids[1])} {
 			c := s.open(`{"failoverLimit":1}`, append(s.list(s.ids[1:]...), attr.SetStatus(endpoint, attr.Down)))
 			var route consistenthash.Route
 			c.mustCall(testkit.WithArgs(t.Context(), "key"), consistenthash.ReportRoute(&route))
@@ -73,7 +73,7 @@ func TestZoneAndStatusRebuildNothing(t *testing.T) {
 			s.mark(c, attr.Draining, s.ids[0])
 			s.setZones("aaab")
 			s.mark(c, attr.Down, s.ids[1])
-			c.mustUpdate(append(s.list(s.at(0, 2, 3)...), attr.SetStatus(namedAt(s.ids[1]), attr.Down))...)
+			c.mustUpdate(append(s.list(s.at(0, 2, 3)...), attr.SetStatus(testkit.NamedAt(s.ids[1]), attr.Down))...)
 			s.mark(c, attr.Serving, s.ids...)
 
 			c.wantRebuilds(1, "changes of zone and status")

@@ -108,16 +108,16 @@ func (f *timedFleet) dialRetrying(config string, attempts int, endpoints []resol
 
 func TestExactlyTheStreamsThatMovedAreTold(t *testing.T) {
 	for name, change := range map[string]func(*client, []*testkit.Server){
-		"a join":  func(c *client, s []*testkit.Server) { c.mustUpdate(namedEndpoints(s...)...) },
-		"a leave": func(c *client, s []*testkit.Server) { c.mustUpdate(namedEndpoints(s[:3]...)...) },
+		"a join":  func(c *client, s []*testkit.Server) { c.mustUpdate(testkit.NamedEndpoints(s...)...) },
+		"a leave": func(c *client, s []*testkit.Server) { c.mustUpdate(testkit.NamedEndpoints(s[:3]...)...) },
 		"ill health": func(_ *client, s []*testkit.Server) {
 			s[0].Health.SetServingStatus("", healthpb.HealthCheckResponse_NOT_SERVING)
 		},
-		"a name at a new address": func(c *client, s []*testkit.Server) { c.mustUpdate(namedEndpoints(s[0], s[1], s[2], s[4])...) },
+		"a name at a new address": func(c *client, s []*testkit.Server) { c.mustUpdate(testkit.NamedEndpoints(s[0], s[1], s[2], s[4])...) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			watchStreams(t, 5, func(t *testing.T, f *timedFleet, log *moveLog) {
-				c, ctx := f.dialSettled(`{}`, namedEndpoints(f.servers[:4]...)), t.Context()
+				c, ctx := f.dialSettled(`{}`, testkit.NamedEndpoints(f.servers[:4]...)), t.Context()
 				before := map[string]string{}
 				for i, key := range sampleKeys {
 					if i%2 == 0 {
@@ -150,7 +150,7 @@ func TestStreamIsToldWhenItsOwnerRecovers(t *testing.T) {
 	watchStreams(t, 3, func(t *testing.T, f *timedFleet, log *moveLog) {
 		owner := f.servers[0].Addr
 		f.servers[0].Kill()
-		c := f.dialSettled(`{}`, endpointsOf(f.servers...))
+		c := f.dialSettled(`{}`, testkit.EndpointsOf(f.servers...))
 		var route consistenthash.Route
 		c.openStream(testkit.WithArgs(t.Context(), "key"), nil, log.option(t), consistenthash.ReportRoute(&route))
 		if want := (consistenthash.Route{Key: "key", Owner: owner, Backend: f.servers[1].Addr, Reason: consistenthash.ReasonFailover}); route != want {
@@ -164,7 +164,7 @@ func TestStreamIsToldWhenItsOwnerRecovers(t *testing.T) {
 
 // divertStream opens a stream that a retry takes past its owner.
 func (f *timedFleet) divertStream(servers []*testkit.Server, log *moveLog) *client {
-	c := f.dialRetrying(`{"retryElsewhere":true}`, 2, endpointsOf(servers...))
+	c := f.dialRetrying(`{"retryElsewhere":true}`, 2, testkit.EndpointsOf(servers...))
 	refuse(servers, 1)
 	if got := c.openStream(testkit.WithArgs(f.t.Context(), "key"), nil, log.option(f.t)); got != servers[1].Addr {
 		f.t.Fatalf("the retry reached %s", got)
@@ -177,7 +177,7 @@ func TestStreamIsNotToldOfWhatDoesNotMoveIt(t *testing.T) {
 		c := f.divertStream(f.servers[1:], log)
 		// A new owner that never comes up, and the failure of a bystander.
 		f.servers[0].Kill()
-		c.mustUpdate(endpointsOf(f.servers...)...)
+		c.mustUpdate(testkit.EndpointsOf(f.servers...)...)
 		f.servers[3].Kill()
 		log.wantExactly(t, nil)
 		c.Close()
@@ -187,7 +187,7 @@ func TestStreamIsNotToldOfWhatDoesNotMoveIt(t *testing.T) {
 
 func TestDivertedStreamIsToldWhenItsServerLeaves(t *testing.T) {
 	watchStreams(t, 2, func(t *testing.T, f *timedFleet, log *moveLog) {
-		f.divertStream(f.servers, log).mustUpdate(endpointsOf(f.servers[0])...)
+		f.divertStream(f.servers, log).mustUpdate(testkit.EndpointsOf(f.servers[0])...)
 		log.wantExactly(t, map[string]string{"key": f.servers[0].Addr})
 	})
 }
@@ -208,7 +208,7 @@ func TestDivertedStreamIsToldOfAGoAway(t *testing.T) {
 
 func TestDivertedStreamIsNotToldWhenOneOfSeveralOwnersReconnects(t *testing.T) {
 	watchStreams(t, 3, func(t *testing.T, f *timedFleet, log *moveLog) {
-		c := f.dialRetrying(`{"owners":2,"retryElsewhere":true}`, 3, endpointsOf(f.servers...))
+		c := f.dialRetrying(`{"owners":2,"retryElsewhere":true}`, 3, testkit.EndpointsOf(f.servers...))
 		refuse(f.servers, 2)
 		if got := c.openStream(testkit.WithArgs(t.Context(), "key"), nil, log.option(t)); got != f.servers[2].Addr {
 			t.Fatalf("the retry reached %s", got)
@@ -223,7 +223,7 @@ func TestDivertedStreamIsNotToldWhenOneOfSeveralOwnersReconnects(t *testing.T) {
 
 func TestStreamIsToldOfAnEmptyList(t *testing.T) {
 	watchStreams(t, 3, func(t *testing.T, f *timedFleet, log *moveLog) {
-		c := f.dialSettled(`{}`, endpointsOf(f.servers...))
+		c := f.dialSettled(`{}`, testkit.EndpointsOf(f.servers...))
 		c.openStream(testkit.WithArgs(t.Context(), "key"), nil, log.option(t))
 		wantError(t, c.update(), codes.Unknown, "no backends")
 		log.wantExactly(t, map[string]string{"key": ""})
@@ -232,7 +232,7 @@ func TestStreamIsToldOfAnEmptyList(t *testing.T) {
 
 func TestStreamIsToldWhenThePolicyIsReplaced(t *testing.T) {
 	watchStreams(t, 3, func(t *testing.T, f *timedFleet, log *moveLog) {
-		list := endpointsOf(f.servers...)
+		list := testkit.EndpointsOf(f.servers...)
 		c := f.dialSettled(`{}`, list)
 		c.openStream(testkit.WithArgs(t.Context(), "key"), nil, log.option(t))
 		cc := c.resolver.CC()
@@ -245,7 +245,7 @@ func TestStreamIsToldWhenThePolicyIsReplaced(t *testing.T) {
 
 func TestStreamThatWasPutOffEndsWithItsChannel(t *testing.T) {
 	watchStreams(t, 1, func(t *testing.T, f *timedFleet, _ *moveLog) {
-		c := f.dialSettled(`{}`, endpointsOf(f.servers...))
+		c := f.dialSettled(`{}`, testkit.EndpointsOf(f.servers...))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		stream, err := c.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, testpb.TestService_StreamingOutputCall_FullMethodName)

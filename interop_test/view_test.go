@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -47,16 +48,16 @@ func TestViewNeverChangesAndSaysWhenItIsOutdated(t *testing.T) {
 		"a backend drains": {func(s *simulation, c *client) { s.mark(c, attr.Draining, s.ids[0]) }, true},
 		"zones change":     {func(s *simulation, c *client) { s.setZones("ab"); c.mustUpdate(s.list()...) }, true},
 		"a weight changes": {func(s *simulation, c *client) {
-			c.mustUpdate(append(s.list(s.ids[1:]...), weighted(endpointAt(s.ids[0]), 2))...)
+			c.mustUpdate(append(s.list(s.ids[1:]...), weighted(testkit.EndpointAt(s.ids[0]), 2))...)
 		}, true},
 		"a backend gains an address": {func(s *simulation, c *client) {
-			c.mustUpdate(append(s.list(s.ids[1:]...), endpointAt(s.ids[0], "spare:1"))...)
+			c.mustUpdate(append(s.list(s.ids[1:]...), testkit.EndpointAt(s.ids[0], "spare:1"))...)
 		}, true},
 		"the config changes": {func(s *simulation, c *client) { s.configure(c, `{"owners":2}`, s.list()) }, true},
 
 		"the list comes in another order": {func(s *simulation, c *client) { c.mustUpdate(s.list(setOf(s.ids)...)...) }, false},
 		"the resolver fails":              {func(_ *simulation, c *client) { c.resolver.CC().ReportError(errors.New("timeout")) }, false},
-		"a list is refused":               {func(s *simulation, c *client) { _ = c.update(weighted(endpointAt(s.ids[0]), 1e6)) }, false},
+		"a list is refused":               {func(s *simulation, c *client) { _ = c.update(weighted(testkit.EndpointAt(s.ids[0]), 1e6)) }, false},
 		"the owner fills":                 {func(s *simulation, c *client) { s.hold(consistenthash.WithKey(s.t.Context(), "key"), c, 9) }, false},
 		"calls and minutes pass":          {func(_ *simulation, c *client) { c.routes(); pass(5 * time.Minute) }, false},
 	} {
@@ -88,11 +89,11 @@ func TestViewDescribesEachBackend(t *testing.T) {
 		s.kill(s.ids[2])
 		s.Delay(s.ids[3], memnet.Never)
 		c := s.open(`{}`, []resolver.Endpoint{
-			attr.SetStatus(namedAt("e-down"), attr.Down),
-			namedAt("d-connecting", s.ids[3]),
-			namedAt("c-failed", s.ids[2]),
-			attr.SetStatus(namedAt("b-draining", s.ids[1]), attr.Draining),
-			attr.SetZone(weighted(namedAt("a-ready", s.ids[0], "spare:1"), 3), "west"),
+			attr.SetStatus(testkit.NamedAt("e-down"), attr.Down),
+			testkit.NamedAt("d-connecting", s.ids[3]),
+			testkit.NamedAt("c-failed", s.ids[2]),
+			attr.SetStatus(testkit.NamedAt("b-draining", s.ids[1]), attr.Draining),
+			attr.SetZone(weighted(testkit.NamedAt("a-ready", s.ids[0], "spare:1"), 3), "west"),
 		})
 		want := []consistenthash.Backend{
 			{ID: "a-ready", Addresses: []string{s.ids[0], "spare:1"}, Weight: 3, Zone: "west", Ready: true, TakesCalls: true},

@@ -41,7 +41,7 @@ func TestSettingThatDoesNothingIsLoggedOnceAsAnError(t *testing.T) {
 			withFaults(t, 3, func(_ *testing.T, f *faultyFleet) {
 				c := f.open(testkit.ServiceConfig(config))
 				c.routes()
-				c.mustUpdate(endpointsOf(f.servers[:2]...)...)
+				c.mustUpdate(testkit.EndpointsOf(f.servers[:2]...)...)
 				c.routes()
 				c.wantErrorsLogged(want...)
 			})

@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
-	"google.golang.org/grpc/resolver/ringhash"
 	"google.golang.org/grpc/serviceconfig"
 	"google.golang.org/grpc/status"
 
@@ -26,18 +25,6 @@ import (
 )
 
 const target = "test:///cache"
-
-func endpoint(name, address string) resolver.Endpoint {
-	return ringhash.SetHashKey(resolver.Endpoint{Addresses: []resolver.Address{{Addr: address}}}, name)
-}
-
-// named gives the servers the same ring whatever their ports.
-func named(servers []*testkit.Server) (endpoints []resolver.Endpoint) {
-	for i, s := range servers {
-		endpoints = append(endpoints, endpoint(fmt.Sprint("cache-", i), s.Addr))
-	}
-	return endpoints
-}
 
 // failing returns the address of a server that answers every call with code.
 func failing(t *testing.T, code codes.Code) string {
@@ -126,6 +113,6 @@ func (oneBackend) ParseConfig(text json.RawMessage) (serviceconfig.LoadBalancing
 func (b oneBackend) UpdateClientConnState(state balancer.ClientConnState) error {
 	config := state.BalancerConfig.(*oneBackendConfig)
 	return b.Balancer.UpdateClientConnState(balancer.ClientConnState{
-		ResolverState: resolver.State{Endpoints: []resolver.Endpoint{endpoint(config.Name, config.Address)}},
+		ResolverState: resolver.State{Endpoints: []resolver.Endpoint{testkit.NamedAt(config.Name, config.Address)}},
 	})
 }

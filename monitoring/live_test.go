@@ -107,11 +107,11 @@ func (r *ruleTest) run() {
 
 func TestAlertsAndPanelsOnRealClients(t *testing.T) {
 	servers := testkit.StartServers(t, 3)
-	plain, keys := named(servers), testkit.Keys(300)
+	plain, keys := testkit.NamedEndpoints(servers...), testkit.Keys(300)
 	zoned := []resolver.Endpoint{attr.SetZone(plain[0], "a"), attr.SetZone(plain[1], "b"), attr.SetZone(plain[2], "c")}
 	draining, down := attr.SetStatus(plain[1], attr.Draining), attr.SetStatus(plain[2], attr.Down)
 	joining := attr.SetStatus(plain[2], attr.Joining)
-	sixBackends := named(append(testkit.StartServers(t, 3), servers...))
+	sixBackends := testkit.NamedEndpoints(append(testkit.StartServers(t, 3), servers...)...)
 	client := func(t *testing.T, config string, endpoints ...resolver.Endpoint) *grpc.ClientConn {
 		return dial(t, testkit.ServiceConfig(config), endpoints)
 	}
@@ -175,18 +175,18 @@ func TestAlertsAndPanelsOnRealClients(t *testing.T) {
 			r.wantAlerts()
 		},
 		"a backend that fails its calls": func(t *testing.T, r *ruleTest) {
-			r.addClient(client(t, `{}`, plain[0], endpoint("sick", failing(t, codes.Internal))), keys)
+			r.addClient(client(t, `{}`, plain[0], testkit.NamedAt("sick", failing(t, codes.Internal))), keys)
 			r.wantAlerts("BackendFailing")
 			r.want(r.panel("Failed attempts by backend"), queryResult{`{backend="sick"}`, 1}, queryResult{`{backend="cache-0"}`, 0})
 			r.want("sgn("+r.panel("Failed attempts by code")+")", queryResult{`{backend="sick", code="Internal"}`, 1})
 		},
 		"a backend that answers NOT_FOUND": func(t *testing.T, r *ruleTest) {
-			r.addClient(client(t, `{}`, plain[0], endpoint("empty", failing(t, codes.NotFound))), keys)
+			r.addClient(client(t, `{}`, plain[0], testkit.NamedAt("empty", failing(t, codes.NotFound))), keys)
 			r.wantAlerts()
 			r.wantStat("Failed attempts", 0)
 		},
 		"backends that all fail alike": func(t *testing.T, r *ruleTest) {
-			r.addClient(client(t, `{}`, endpoint("a", failing(t, codes.Unknown)), endpoint("b", failing(t, codes.Unknown))), keys)
+			r.addClient(client(t, `{}`, testkit.NamedAt("a", failing(t, codes.Unknown)), testkit.NamedAt("b", failing(t, codes.Unknown))), keys)
 			r.wantAlerts()
 			r.wantStat("Failed attempts", 1)
 		},

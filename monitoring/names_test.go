@@ -57,7 +57,7 @@ func TestQueriesUseWhatTheCollectorEmits(t *testing.T) {
 func scrapeLiveChannel(t *testing.T) (pairs map[string][]string, labels []string) {
 	t.Helper()
 	// Calls in flight are reported only with boundedLoad, and expected shares with several owners.
-	endpoints := named(testkit.StartServers(t, 2))
+	endpoints := testkit.NamedEndpoints(testkit.StartServers(t, 2)...)
 	endpoints[1] = attr.SetStatus(endpoints[1], attr.Draining)
 	dial(t, testkit.ServiceConfig(`{"boundedLoad":{},"owners":2}`), endpoints)
 	pairs = make(map[string][]string)

@@ -22,7 +22,7 @@ import (
 func idleFleet(t *testing.T, size int, config string) *grpc.ClientConn {
 	endpoints := make([]resolver.Endpoint, size)
 	for i := range endpoints {
-		endpoints[i] = endpoint(fmt.Sprint("node-", i), fmt.Sprintf("node-%d:1", i))
+		endpoints[i] = testkit.NamedAt(fmt.Sprint("node-", i), fmt.Sprintf("node-%d:1", i))
 	}
 	r := manual.NewBuilderWithScheme("test")
 	r.InitialState(resolver.State{Endpoints: endpoints})

@@ -18,6 +18,7 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/fanout"
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
@@ -58,7 +59,7 @@ func (c *cacheClient) growTo(size int, status attr.Status) {
 		healthpb.RegisterHealthServer(server, health.NewServer())
 		go func() { _ = server.Serve(listener) }()
 		c.servers[name], c.data[name] = server, map[string]string{}
-		c.endpoints = append(c.endpoints, attr.SetStatus(endpoint(name, listener.Addr().String()), status))
+		c.endpoints = append(c.endpoints, attr.SetStatus(testkit.NamedAt(name, listener.Addr().String()), status))
 	}
 	c.resolver.UpdateState(resolver.State{Endpoints: slices.Clone(c.endpoints)})
 }

@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
-	"google.golang.org/grpc/resolver/ringhash"
 	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
@@ -64,13 +63,9 @@ func (f *fleet) countArrival(ctx context.Context, request any, _ *grpc.UnaryServ
 	return handle(ctx, request)
 }
 
-func endpoint(name, address string) resolver.Endpoint {
-	return ringhash.SetHashKey(resolver.Endpoint{Addresses: []resolver.Address{{Addr: address}}}, name)
-}
-
 func (f *fleet) endpoints() (endpoints []resolver.Endpoint) {
 	for _, name := range f.names {
-		endpoints = append(endpoints, endpoint(name, f.servers[name].Addr))
+		endpoints = append(endpoints, testkit.NamedAt(name, f.servers[name].Addr))
 	}
 	return endpoints
 }

@@ -22,7 +22,7 @@ func joining(endpoint resolver.Endpoint) resolver.Endpoint {
 // changingFleet starts eight servers in three zones, of which the first by name is
 // joining and another draining. It returns a client and a file that both list them.
 func changingFleet(t *testing.T, config string) (c liveClient, path string) {
-	endpoints := namedEndpoints(testkit.StartServers(t, 8))
+	endpoints := testkit.NamedEndpoints(testkit.StartServers(t, 8)...)
 	var lines []string
 	for i, endpoint := range endpoints {
 		zone, status := fmt.Sprint("zone-", i%3), map[int]attr.Status{0: attr.Joining, 5: attr.Draining}[i]

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
-	"google.golang.org/grpc/resolver/ringhash"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/ringz"
@@ -35,17 +34,6 @@ func serveText(t *testing.T, text string) string {
 
 // servePage returns the URL of this process's ringz page.
 func servePage(t *testing.T) string { return serve(t, ringz.Handler().ServeHTTP) + "/debug/ringz" }
-
-func namedAt(name, address string) resolver.Endpoint {
-	return ringhash.SetHashKey(resolver.Endpoint{Addresses: []resolver.Address{{Addr: address}}}, name)
-}
-
-func namedEndpoints(servers []*testkit.Server) (endpoints []resolver.Endpoint) {
-	for i, s := range servers {
-		endpoints = append(endpoints, namedAt(fmt.Sprint("cache-", i), s.Addr))
-	}
-	return endpoints
-}
 
 // A liveClient is a channel with a resolver that ringctl cannot use.
 type liveClient struct {
@@ -84,7 +72,7 @@ func wantFailure(t *testing.T, r result, parts ...string) {
 }
 
 func TestAPageGivesAMethodsSettingsAndFlagsWin(t *testing.T) {
-	c := startClient(t, `"methods":[{"name":"/a.B/","replicas":8,"keyHash":"xxhash","owners":2}]`, namedEndpoints(testkit.StartServers(t, 4))...)
+	c := startClient(t, `"methods":[{"name":"/a.B/","replicas":8,"keyHash":"xxhash","owners":2}]`, testkit.NamedEndpoints(testkit.StartServers(t, 4)...)...)
 	for query, view := range map[string]*consistenthash.View{
 		"":                                  c.View,
 		"&method=a.B/Get&key=k&format=html": c.ForMethod("/a.B/Get"),
@@ -109,12 +97,12 @@ func TestAPageGivesAMethodsSettingsAndFlagsWin(t *testing.T) {
 }
 
 func TestAMethodWithNoSettingsOfItsOwnDrawsAWarning(t *testing.T) {
-	c := startClient(t, `"methods":[{"name":"/a.B/Get","replicas":8}]`, namedEndpoints(testkit.StartServers(t, 2))...)
+	c := startClient(t, `"methods":[{"name":"/a.B/Get","replicas":8}]`, testkit.NamedEndpoints(testkit.StartServers(t, 2)...)...)
 	wantText(t, succeed(t, "", "owner", c.url+"&method=a.B.Get", "alice").stderr, `no settings for the method "/a.B.Get"`, "?method=/a.B/Get in the URL")
 }
 
 func TestSuccessorsPastTheFailoverLimitDrawAWarning(t *testing.T) {
-	endpoints := namedEndpoints(testkit.StartServers(t, 4))
+	endpoints := testkit.NamedEndpoints(testkit.StartServers(t, 4)...)
 	for config, want := range map[string]string{
 		`"failover":"none"`:            "calls reach only the first 1 of",
 		`"owners":2,"failoverLimit":1`: "calls reach only the first 3 of",
@@ -129,7 +117,7 @@ func TestSuccessorsPastTheFailoverLimitDrawAWarning(t *testing.T) {
 }
 
 func TestAPageWithSeveralChannelsListsThem(t *testing.T) {
-	endpoints := namedEndpoints(testkit.StartServers(t, 2))
+	endpoints := testkit.NamedEndpoints(testkit.StartServers(t, 2)...)
 	first, second := startClient(t, "", endpoints[0]), startClient(t, "", endpoints[1])
 	r := ringctl("", "diff", first.url, servePage(t))
 	wantFailure(t, r, "NEW: ringz: the page has 2 channels; choose one with ?channel=ID", "test:///cache",
@@ -149,7 +137,7 @@ func TestAClientWithNoBackendsSaysWhy(t *testing.T) {
 
 func TestDiffShowsWhyTwoClientsDisagree(t *testing.T) {
 	servers := testkit.StartServers(t, 4)
-	e := namedEndpoints(servers)
+	e := testkit.NamedEndpoints(servers...)
 	usual, spare := startClient(t, "", e...), testkit.StartServer(t).Addr
 	for name, c := range map[string]struct {
 		other liveClient
@@ -161,8 +149,8 @@ func TestDiffShowsWhyTwoClientsDisagree(t *testing.T) {
 		"the key hash":  {startClient(t, `"keyHash":"xxhash"`, e...), []string{"keyHash md5 xxhash", "sampled"}},
 		"the key":       {startClient(t, `"header":"x-user","methods":[{"name":"/a.B/","arguments":[1]}]`, e...), []string{"header x-hash-arg x-user", "arguments for /a.B/ [0] [1]", "differ in 2 settings"}},
 		"the owners":    {startClient(t, `"owners":2`, e...), []string{"owners 1 2", "Any owner changes 100.00%"}},
-		"an address":    {startClient(t, "", e[0], e[1], e[2], namedAt("cache-3", spare)), []string{"cache-3 address " + servers[3].Addr + " to " + spare, "differ in 1 backend"}},
-		"a newcomer":    {startClient(t, "", append(e[:4:4], joining(namedAt("new", spare)))...), []string{"new listed as joining", "Next owners differ", "differ in 1 backend"}},
+		"an address":    {startClient(t, "", e[0], e[1], e[2], testkit.NamedAt("cache-3", spare)), []string{"cache-3 address " + servers[3].Addr + " to " + spare, "differ in 1 backend"}},
+		"a newcomer":    {startClient(t, "", append(e[:4:4], joining(testkit.NamedAt("new", spare)))...), []string{"new listed as joining", "Next owners differ", "differ in 1 backend"}},
 		"a late join":   {startClient(t, "", joining(e[0]), e[1], e[2], e[3]), []string{"cache-0 serving to joining", "Next owners differ 0% of", "differ in 1 backend"}},
 		"ring_hash":     {startClient(t, `"placement":"ring_hash"`, e...), []string{"placement dubbo ring_hash", "minRingSize"}},
 		"zones, status": {startClient(t, "", attr.SetZone(e[0], "a"), attr.SetStatus(e[1], attr.Draining), e[2], e[3]), []string{"cache-0 zone - to a", "cache-1 serving to draining"}},
@@ -184,7 +172,7 @@ func TestDiffShowsWhyTwoClientsDisagree(t *testing.T) {
 
 	gone := testkit.StartServer(t)
 	gone.Kill()
-	cutOff := startClient(t, "", e[0], e[1], e[2], namedAt("cache-3", gone.Addr))
+	cutOff := startClient(t, "", e[0], e[1], e[2], testkit.NamedAt("cache-3", gone.Addr))
 	cutOff.resolver.CC().ReportError(io.ErrUnexpectedEOF)
 	testkit.Eventually(t, "the client's troubles", func() error {
 		r := succeed(t, "", "diff", usual.url, cutOff.url)
@@ -197,7 +185,7 @@ func TestDiffShowsWhyTwoClientsDisagree(t *testing.T) {
 
 func TestAPlanTakesTheSettingsOfTheClient(t *testing.T) {
 	servers := testkit.StartServers(t, 2)
-	c := startClient(t, `"replicas":40,"placement":"even","keyHash":"xxhash"`, namedEndpoints(servers)...)
+	c := startClient(t, `"replicas":40,"placement":"even","keyHash":"xxhash"`, testkit.NamedEndpoints(servers...)...)
 	plan := writeFile(t, servers[0].Addr+" name=cache-0", servers[1].Addr+" name=cache-1")
 	for _, sides := range [][2]string{{c.url, plan}, {plan, c.url}} {
 		if r := report[diffReport](t, "", "diff", sides[0], sides[1]); r.Moved != 0 || r.Old != r.New {
@@ -209,8 +197,8 @@ func TestAPlanTakesTheSettingsOfTheClient(t *testing.T) {
 func TestOddNamesSurviveThePageAndAreHarmless(t *testing.T) {
 	var endpoints, elsewhere []resolver.Endpoint
 	for _, text := range hostileTexts {
-		elsewhere = append(elsewhere, attr.SetStatus(namedAt(text, "now at"+text), attr.Down))
-		endpoints = append(endpoints, attr.SetStatus(attr.SetZone(namedAt(text, "at"+text), text), attr.Down))
+		elsewhere = append(elsewhere, attr.SetStatus(testkit.NamedAt(text, "now at"+text), attr.Down))
+		endpoints = append(endpoints, attr.SetStatus(attr.SetZone(testkit.NamedAt(text, "at"+text), text), attr.Down))
 	}
 	c := startClient(t, `"owners":2`, endpoints...)
 	other := startClient(t, `"methods":[{"name":"/a\u001b[2J/","fields":["user.id"]}]`, elsewhere[1:]...)

@@ -20,7 +20,7 @@ const onRingHash = `"placement":"ring_hash"`
 
 // weightedFleet starts a server for each weight. It also returns the lines of a backend file.
 func weightedFleet(t *testing.T, weights ...uint32) (endpoints []resolver.Endpoint, lines []string) {
-	for i, endpoint := range namedEndpoints(testkit.StartServers(t, len(weights))) {
+	for i, endpoint := range testkit.NamedEndpoints(testkit.StartServers(t, len(weights))...) {
 		endpoints = append(endpoints, weight.Set(endpoint, weight.EndpointInfo{Weight: weights[i]}))
 		lines = append(lines, fmt.Sprintf("%s name=cache-%d weight=%d", endpoint.Addresses[0].Addr, i, weights[i]))
 	}

@@ -77,6 +77,14 @@ func Listen(t testing.TB, address string) net.Listener {
 	return listener
 }
 
+// FreeAddress returns a loopback address at which nothing listens.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	listener := Listen(t, "127.0.0.1:0")
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
 // listen registers no cleanup, which would keep every listener of a server
 // that restarts thousands of times. The gRPC server closes its own.
 func listen(t testing.TB, address string) net.Listener {

@@ -33,12 +33,12 @@ type consul struct{ dns, http string }
 func startConsul(t *testing.T, enableTruncate bool) consul {
 	t.Helper()
 	program := etcdtest.Find(t, "consul", "consul")
-	c := consul{dns: etcdtest.FreeAddress(t), http: etcdtest.FreeAddress(t)}
+	c := consul{dns: testkit.FreeAddress(t), http: testkit.FreeAddress(t)}
 	port := func(address string) string {
 		_, port, _ := net.SplitHostPort(address)
 		return port
 	}
-	config := fmt.Sprintf(consulConfig, port(c.dns), port(c.http), port(etcdtest.FreeAddress(t)), port(etcdtest.FreeAddress(t)), enableTruncate)
+	config := fmt.Sprintf(consulConfig, port(c.dns), port(c.http), port(testkit.FreeAddress(t)), port(testkit.FreeAddress(t)), enableTruncate)
 	agent := etcdtest.Run(t, program, "agent", "-dev", "-config-file", writeFile(t, "consul.hcl", config))
 	agent.Await(t, func() error {
 		return etcdtest.CheckHealth(&http.Transport{DisableKeepAlives: true}, "http://"+c.http+"/v1/status/leader")

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
 )
 
@@ -37,7 +38,7 @@ func startCoreDNS(t *testing.T, records string) string {
 	t.Helper()
 	program := etcdtest.Find(t, "coredns", "coredns")
 	zone := writeFile(t, "zone", "$ORIGIN test.\n$TTL 5\n@ SOA ns admin 1 60 60 60 5\nns A 127.0.0.1\n"+records)
-	address := etcdtest.FreeAddress(t)
+	address := testkit.FreeAddress(t)
 	ip, port, _ := net.SplitHostPort(address)
 	corefile := writeFile(t, "Corefile", fmt.Sprintf("test:%s {\n bind %s\n loadbalance\n file %q\n}\n", port, ip, zone))
 	awaitServer(t, etcdtest.Run(t, program, "-conf", corefile), address, "ns.test.")

@@ -36,7 +36,7 @@ type cluster struct {
 
 func startCluster(t *testing.T) *cluster {
 	program := etcdtest.Find(t, "kube-apiserver", "kubernetes-server")
-	etcd, address, token := etcdtest.Start(t), etcdtest.FreeAddress(t), rand.Text()
+	etcd, address, token := etcdtest.Start(t), testkit.FreeAddress(t), rand.Text()
 	host, port, err := net.SplitHostPort(address)
 	testkit.Must(t, err)
 	certificate, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)

@@ -5,13 +5,15 @@ package etcdtest
 import (
 	"net/http"
 	"testing"
+
+	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 // Start runs an empty etcd until the test ends, and returns its client URL.
 func Start(t testing.TB) string {
 	t.Helper()
 	program := Find(t, "etcd", "etcd")
-	url := "http://" + FreeAddress(t)
+	url := "http://" + testkit.FreeAddress(t)
 	// A cluster of one never dials its peer URL.
 	const peerURL = "http://127.0.0.1:0"
 	Run(t, program,

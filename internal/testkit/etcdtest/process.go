@@ -3,7 +3,6 @@ package etcdtest
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"net/http"
 	"os/exec"
 	"testing"
@@ -28,15 +27,6 @@ func Find(t testing.TB, program, condaPackage string) string {
 		testkit.Missing(t, program, "put it on PATH; conda-forge has it in the package "+condaPackage)
 	}
 	return path
-}
-
-// FreeAddress returns a loopback address at which nothing listens.
-func FreeAddress(t testing.TB) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	testkit.Must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 // A Process is a running program.

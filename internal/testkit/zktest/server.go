@@ -47,7 +47,7 @@ func StartTLS(t testing.TB, keyAndCertificate []byte) *Server {
 	s := newServer(t)
 	keyStore := filepath.Join(s.directory, "server.pem")
 	testkit.Must(t, os.WriteFile(keyStore, keyAndCertificate, 0o600))
-	s.TLSAddr = freeAddress(t)
+	s.TLSAddr = testkit.FreeAddress(t)
 	s.config = append(s.config, listenConfig("secureClientPort", s.TLSAddr),
 		"serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
 		"ssl.keyStore.location="+keyStore, "ssl.clientAuth=none")
@@ -67,7 +67,7 @@ func Require(t testing.TB) {
 func newServer(t testing.TB) *Server {
 	t.Helper()
 	Require(t)
-	s := &Server{Addr: freeAddress(t), directory: t.TempDir()}
+	s := &Server{Addr: testkit.FreeAddress(t), directory: t.TempDir()}
 	s.config = []string{
 		listenConfig("clientPort", s.Addr), "admin.enableServer=false", "dataDir=" + s.dataDirectory(),
 		"tickTime=100", "minSessionTimeout=1000", "maxSessionTimeout=60000",
@@ -178,13 +178,6 @@ func (s *Server) command(word string) (string, error) {
 }
 
 func (s *Server) dataDirectory() string { return filepath.Join(s.directory, "data") }
-
-func freeAddress(t testing.TB) string {
-	t.Helper()
-	listener := testkit.Listen(t, "127.0.0.1:0")
-	defer listener.Close()
-	return listener.Addr().String()
-}
 
 func listenConfig(key, address string) string {
 	host, port, _ := net.SplitHostPort(address)
