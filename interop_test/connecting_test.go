@@ -222,9 +222,7 @@ func TestRerouteFindsAnUntriedBackendWhileAllConnect(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newTimedFleet(t, 2, always(memnet.Never))
 		view, err := consistenthash.ViewOf(t.Context(), f.dialRetrying(`{"retryElsewhere":true}`, 2, testkit.EndpointsOf(f.servers...)).ClientConn)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		for _, key := range append(make([]string, 20), sampleKeys...) {
 			if got := view.Reroute(key, []string{f.servers[0].Addr}); got.Backend != f.servers[1].Addr {
 				t.Fatalf("key %q is rerouted as %+v", key, got)

@@ -23,9 +23,7 @@ func manualPages(t *testing.T) map[string]string {
 		paths, _ := filepath.Glob(filepath.FromSlash(pattern))
 		for _, path := range paths {
 			text, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, err)
 			pages[path] = strings.ReplaceAll(string(text), "\r\n", "\n")
 		}
 	}
@@ -53,9 +51,7 @@ func TestReadmeProgramsRun(t *testing.T) {
 	).Replace(program)
 	for want, source := range map[string]string{"alice is served by " + modelOf(servers...).Owner("alice"): program, "one call for [alice": withBatch} {
 		file := filepath.Join(t.TempDir(), "main.go")
-		if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, os.WriteFile(file, []byte(source), 0o600))
 		if out, err := exec.Command("go", "run", file).CombinedOutput(); err != nil || !bytes.Contains(out, []byte(want)) {
 			t.Errorf("got %v and\n%s\nwant %q", err, out, want)
 		}

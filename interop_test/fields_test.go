@@ -77,9 +77,7 @@ func TestStreamThatWaitsForItsRequest(t *testing.T) {
 	wantError(t, stream.SendMsg(&testpb.StreamingOutputCallRequest{}), codes.Canceled)
 
 	stream, received = open(t.Context())
-	if err := stream.SendMsg(&testpb.StreamingOutputCallRequest{}); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, stream.SendMsg(&testpb.StreamingOutputCallRequest{}))
 	if err := <-received; err != nil {
 		t.Errorf("a RecvMsg that came before SendMsg gave %v", err)
 	}
@@ -96,9 +94,7 @@ func TestRetriedStreamKeepsItsKeyWhenTheRequestIsReused(t *testing.T) {
 	stream, err := testpb.NewTestServiceClient(c).StreamingOutputCall(t.Context(), request, consistenthash.ReportRoute(&route))
 	request.Payload.Body = []byte("another")
 	close(reused)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	if got := c.firstResponse(stream.Recv()); got != servers[1].Addr || route.Key != "key" {
 		t.Errorf("the retry reached %s by %+v", got, route)
 	}

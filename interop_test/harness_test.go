@@ -70,9 +70,7 @@ func (c *client) update(endpoints ...resolver.Endpoint) error {
 
 func (c *client) mustUpdate(endpoints ...resolver.Endpoint) {
 	c.t.Helper()
-	if err := c.update(endpoints...); err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Must(c.t, c.update(endpoints...))
 }
 
 // reconfigure sends a service config as a resolver would.
@@ -147,9 +145,7 @@ func (c *client) picks() (sum consistenthash.Picks) {
 func (c *client) mustCall(ctx context.Context, options ...grpc.CallOption) string {
 	c.t.Helper()
 	server, err := testkit.Call(ctx, c.ClientConn, options...)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Must(c.t, err)
 	return server
 }
 
@@ -162,9 +158,7 @@ var sampleKeys = testkit.Keys(100)
 func (c *client) routes() map[string]string {
 	c.t.Helper()
 	routes, err := testkit.Routes(c.t.Context(), c.ClientConn, sampleKeys)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Must(c.t, err)
 	return routes
 }
 

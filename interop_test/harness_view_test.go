@@ -19,8 +19,6 @@ func (c *client) view() *consistenthash.View {
 	ctx, cancel := context.WithTimeout(c.t.Context(), testkit.Patience)
 	defer cancel()
 	view, err := consistenthash.ViewOf(ctx, c.ClientConn)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Must(c.t, err)
 	return view
 }

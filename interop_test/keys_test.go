@@ -76,9 +76,7 @@ func TestOneKeyReachesOneBackendOnEveryKindOfMethod(t *testing.T) {
 		ctx := testkit.WithArgs(t.Context(), key)
 		want := c.mustCall(ctx)
 		other, err := service.CacheableUnaryCall(ctx, &testpb.SimpleRequest{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		if got := [3]string{other.ServerId, c.openStream(ctx, nil), c.openDuplex(ctx)}; got != [3]string{want, want, want} {
 			t.Errorf("%q reached %s and %q", key, want, got)
 		}

@@ -78,9 +78,7 @@ func TestResolverThatFailsBeforeItsFirstListHasASnapshot(t *testing.T) {
 			t.Errorf("the snapshot is %+v", s)
 		}
 
-		if err := os.WriteFile(path, []byte(testkit.StartServer(t).Addr), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, os.WriteFile(path, []byte(testkit.StartServer(t).Addr), 0o600))
 		testkit.Eventually(t, "a call", func() error { _, err := testkit.Call(t.Context(), conn); return err })
 		if slices.ContainsFunc(consistenthash.Snapshots(), func(s consistenthash.Snapshot) bool { return s.Target == conn.Target() && s.ResolverError != "" }) {
 			t.Error("the failure outlives the first list")

@@ -97,9 +97,7 @@ func TestLastOfManyRapidUpdatesWins(t *testing.T) {
 func TestReplicasChangeOnALiveChannel(t *testing.T) {
 	s := testkit.StartServers(t, 2)
 	c := dial(t, `{}`, testkit.EndpointsOf(s...))
-	if err := c.reconfigure(`{"replicas":8}`, testkit.EndpointsOf(s...)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, c.reconfigure(`{"replicas":8}`, testkit.EndpointsOf(s...)))
 	c.wantOwners(ringmodel.New(map[string]int{s[0].Addr: 1, s[1].Addr: 1}, 8))
 	c.wantRebuilds(2, "a change of replicas")
 }

@@ -51,9 +51,7 @@ func newScraper(t *testing.T, target string) *scraper {
 func (s *scraper) scrape() samples {
 	s.t.Helper()
 	families, err := s.registry.Gather()
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	testkit.Must(s.t, err)
 	found := samples{}
 	for _, family := range families {
 		for _, metric := range family.GetMetric() {
@@ -176,9 +174,7 @@ func TestOnlyPresentBackendsHaveSeries(t *testing.T) {
 	defer channel.Close()
 	s, addresses := newScraper(t, channel.Target()), fakechannel.Addresses(1000)
 	serve := func(addresses []string, keys []string) {
-		if err := channel.Update(fakechannel.List(addresses...)); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, channel.Update(fakechannel.List(addresses...)))
 		for _, key := range keys {
 			if _, err := channel.Route(consistenthash.WithKey(t.Context(), key)); err != nil {
 				t.Fatal(err)
@@ -307,18 +303,14 @@ func TestAResolverThatNeverGaveAListIsFailing(t *testing.T) {
 		t.Errorf("got %v, want only resolver_failing 1", got)
 	}
 
-	if err := os.WriteFile(path, []byte(testkit.StartServer(t).Addr+"\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.WriteFile(path, []byte(testkit.StartServer(t).Addr+"\n"), 0o600))
 	if _, err := testkit.Call(t.Context(), conn, grpc.WaitForReady(true)); err != nil {
 		t.Fatal(err)
 	}
 	s.want(0, "resolver_failing")
 
 	// A newer channel that cannot start does not hide the backends of this one.
-	if err := os.Remove(path); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, os.Remove(path))
 	_, _ = testkit.Call(t.Context(), testkit.Dial(t, target, testkit.ServiceConfig(`{}`)))
 	s.want(1, "resolver_failing")
 	s.want(1, "backends", "state=ready")

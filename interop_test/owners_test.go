@@ -245,9 +245,7 @@ func TestPickAmongOwnersAllocatesNothing(t *testing.T) {
 				for i, address := range addresses {
 					list.Endpoints = append(list.Endpoints, attr.SetZone(testkit.EndpointAt(address), fmt.Sprint(zoneOf(i))))
 				}
-				if err := c.Update(list); err != nil {
-					t.Fatal(err)
-				}
+				testkit.Must(t, c.Update(list))
 				synctest.Wait() // Redials allocate too, and the count is the whole process's.
 				for _, key := range testkit.Keys(30) {
 					ctx := consistenthash.WithKey(t.Context(), key)

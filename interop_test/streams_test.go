@@ -27,9 +27,7 @@ func (c *client) openStream(ctx context.Context, body []byte, options ...grpc.Ca
 	c.t.Helper()
 	request := &testpb.StreamingOutputCallRequest{Payload: &testpb.Payload{Body: body}}
 	stream, err := testpb.NewTestServiceClient(c).StreamingOutputCall(ctx, request, options...)
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Must(c.t, err)
 	return c.firstResponse(stream.Recv())
 }
 
@@ -48,9 +46,7 @@ func (c *client) openDuplex(ctx context.Context, options ...grpc.CallOption) str
 
 func (c *client) firstResponse(response *testpb.StreamingOutputCallResponse, err error) string {
 	c.t.Helper()
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	testkit.Must(c.t, err)
 	return string(response.GetPayload().GetBody())
 }
 
@@ -249,9 +245,7 @@ func TestStreamThatWasPutOffEndsWithItsChannel(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		stream, err := c.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, testpb.TestService_StreamingOutputCall_FullMethodName)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		time.AfterFunc(time.Second, func() { c.Close() })
 		wantError(t, stream.RecvMsg(new(testpb.StreamingOutputCallResponse)), codes.Canceled, "the client connection is closing")
 	})

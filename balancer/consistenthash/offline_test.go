@@ -27,9 +27,7 @@ func newChannel(t *testing.T, config string) *fakechannel.Channel {
 
 func mustUpdate(t *testing.T, c *fakechannel.Channel, addresses ...string) {
 	t.Helper()
-	if err := c.Update(fakechannel.List(addresses...)); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, c.Update(fakechannel.List(addresses...)))
 }
 
 func snapshotOf(c *fakechannel.Channel) consistenthash.Snapshot {

@@ -31,9 +31,7 @@ func TestPartsGoWhereSingleCallsGoAndKeepTheirOrder(t *testing.T) {
 	want := map[string][]string{}
 	for _, key := range keys {
 		server, err := f.call(consistenthash.WithKey(t.Context(), key))
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, err)
 		want[server] = append(want[server], key)
 	}
 	d := f.send(t, keys)

@@ -77,9 +77,7 @@ func (f *fleet) list(endpoints []resolver.Endpoint) {
 func (f *fleet) view(t *testing.T) *consistenthash.View {
 	t.Helper()
 	view, err := consistenthash.ViewOf(patient(t), f.conn)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	return view.ForMethod(method)
 }
 

@@ -139,7 +139,5 @@ func (w world) awaitWarning(conn *grpc.ClientConn, texts ...string) {
 
 func must(t *testing.T, err error) {
 	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 }

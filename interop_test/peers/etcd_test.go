@@ -22,9 +22,7 @@ func TestEtcdResolverRoutesLikeAStaticList(t *testing.T) {
 	running := goleak.IgnoreCurrent()
 	t.Cleanup(func() { goleak.VerifyNone(t, running) })
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{etcdtest.Start(t)}})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 
 	t.Run("without metadata", func(t *testing.T) {
@@ -37,24 +35,18 @@ func TestEtcdResolverRoutesLikeAStaticList(t *testing.T) {
 
 func testJoinsAndLeaves(t *testing.T, client *clientv3.Client, service string, metadata map[string]string) {
 	registry, err := endpoints.NewManager(client, service)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	join := func(s *testkit.Server) {
 		t.Helper()
 		endpoint := endpoints.Endpoint{Addr: s.Addr, Metadata: metadata}
-		if err := registry.AddEndpoint(t.Context(), service+"/"+s.Addr, endpoint); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, registry.AddEndpoint(t.Context(), service+"/"+s.Addr, endpoint))
 	}
 	servers := testkit.StartServers(t, 4)
 	for _, s := range servers[:3] {
 		join(s)
 	}
 	builder, err := etcdresolver.NewBuilder(client)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	conn := testkit.Dial(t, "etcd:///"+service, testkit.ServiceConfig("{}"), grpc.WithResolvers(builder))
 	awaitRoutesOfStaticList(t, conn, servers[:3])
 
@@ -62,9 +54,7 @@ func testJoinsAndLeaves(t *testing.T, client *clientv3.Client, service string, m
 	awaitRoutesOfStaticList(t, conn, servers)
 
 	// The server stays up, so only the resolver can take its keys away.
-	if err := registry.DeleteEndpoint(t.Context(), service+"/"+servers[0].Addr); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, registry.DeleteEndpoint(t.Context(), service+"/"+servers[0].Addr))
 	awaitRoutesOfStaticList(t, conn, servers[1:])
 
 	// Each of the three static lists made one connection.
@@ -79,9 +69,7 @@ func awaitRoutesOfStaticList(t *testing.T, conn *grpc.ClientConn, servers []*tes
 	// Without failover, a slow connection cannot change the expected routes.
 	static := testkit.Dial(t, "static:///"+strings.Join(testkit.Addrs(servers), ","), testkit.ServiceConfig(`{"failover":"none"}`))
 	want, err := testkit.Routes(t.Context(), static, keys)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	testkit.Eventually(t, "routing like a static list", func() error {
 		got, err := testkit.Routes(t.Context(), conn, keys)
 		if err == nil && !maps.Equal(got, want) {

@@ -32,9 +32,7 @@ const (
 // and returns the policy's series on the registry's page, each with its value.
 func exportedSeries(t *testing.T, registry *prometheus.Registry) map[string]string {
 	reader, err := exporter.New(exporter.WithRegisterer(registry))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	provider := metric.NewMeterProvider(metric.WithReader(reader))
 	t.Cleanup(func() { _ = provider.Shutdown(context.Background()) })
 	m := &meter{t: t, plugin: opentelemetry.DialOption(opentelemetry.Options{
@@ -83,16 +81,12 @@ func wantFromRules(t *testing.T, series map[string]string, queries map[string]in
 		checks = append(checks, fmt.Sprintf(`{expr: %q, eval_time: 20m, exp_samples: [{labels: "{}", value: %d}]}`, query, want))
 	}
 	rules, err := os.ReadFile("../../monitoring/alerts.yml")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	test := fmt.Sprintf("{rule_files: [alerts.yml], tests: [{interval: 1m, input_series: [%s], promql_expr_test: [%s]}]}",
 		strings.Join(inputs, ", "), strings.Join(checks, ", "))
 	directory := t.TempDir()
 	for name, text := range map[string][]byte{"alerts.yml": rules, "test.yml": []byte(test)} {
-		if err := os.WriteFile(filepath.Join(directory, name), text, 0o600); err != nil {
-			t.Fatal(err)
-		}
+		testkit.Must(t, os.WriteFile(filepath.Join(directory, name), text, 0o600))
 	}
 	promtool := exec.CommandContext(t.Context(), "promtool", "test", "rules", filepath.Join(directory, "test.yml"))
 	if output, err := promtool.CombinedOutput(); err != nil {

@@ -66,9 +66,7 @@ func (m *meter) dial(config string, endpoints []resolver.Endpoint) (*grpc.Client
 func (m *meter) read() readings {
 	m.t.Helper()
 	var collected metricdata.ResourceMetrics
-	if err := m.reader.Collect(m.t.Context(), &collected); err != nil {
-		m.t.Fatal(err)
-	}
+	testkit.Must(m.t, m.reader.Collect(m.t.Context(), &collected))
 	found := readings{}
 	for _, scope := range collected.ScopeMetrics {
 		for _, instrument := range scope.Metrics {
@@ -118,9 +116,7 @@ func meteredEndpoints(servers []*testkit.Server) (endpoints []resolver.Endpoint)
 func callsReaching(t *testing.T, conn *grpc.ClientConn, server *testkit.Server) (calls int64) {
 	t.Helper()
 	routes, err := testkit.Routes(t.Context(), conn, testkit.Keys(100))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	for _, address := range routes {
 		if address == server.Addr {
 			calls++

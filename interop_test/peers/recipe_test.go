@@ -26,9 +26,7 @@ import (
 // recipeConfig returns the service config exactly as the manual prints it.
 func recipeConfig(t testing.TB) string {
 	page, err := os.ReadFile("../../docs/failures.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	testkit.Must(t, err)
 	block := regexp.MustCompile("```json([^`]*outlier_detection[^`]*)```").FindSubmatch(page)
 	if block == nil {
 		t.Fatal("docs/failures.md has no recipe")

@@ -79,9 +79,7 @@ func TestDNSFailureChangesNoRoute(t *testing.T) {
 			enough := len(cc.Errors()) + 2
 			testkit.Eventually(t, "calls after two failed lookups", func() error {
 				seen := len(cc.Errors())
-				if err := checkRoutes(t, conn, want); err != nil {
-					t.Fatal(err)
-				}
+				testkit.Must(t, checkRoutes(t, conn, want))
 				if seen < enough {
 					return fmt.Errorf("%d failures", seen)
 				}

@@ -92,9 +92,7 @@ func FuzzTarget(f *testing.F) {
 			t.Fatalf("got %q and %v", addresses, err)
 		}
 		for _, address := range addresses {
-			if err := hostport.Check(address); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Must(t, hostport.Check(address))
 		}
 	})
 }
