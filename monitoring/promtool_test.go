@@ -13,9 +13,7 @@ import (
 
 func promtool(t *testing.T, args ...string) {
 	t.Helper()
-	if _, err := exec.LookPath("promtool"); err != nil {
-		testkit.Missing(t, "promtool", "apt-get install prometheus")
-	}
+	testkit.Require(t, "promtool", "apt-get install prometheus")
 	if output, err := exec.CommandContext(t.Context(), "promtool", args...).CombinedOutput(); err != nil {
 		t.Errorf("promtool %s: %v\n%s", strings.Join(args, " "), err, output)
 	}

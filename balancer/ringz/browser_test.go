@@ -42,10 +42,7 @@ onload = () => {
 </script>`
 
 func TestFitsAPhoneAndADesktop(t *testing.T) {
-	chromium, err := exec.LookPath("chromium")
-	if err != nil {
-		testkit.Missing(t, "chromium", "apt-get install chromium")
-	}
+	testkit.Require(t, "chromium", "apt-get install chromium")
 	members := caches(5)
 	for i := range members {
 		members[i].ID += ".cache.prod.svc.cluster.local"
@@ -73,7 +70,7 @@ func TestFitsAPhoneAndADesktop(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*testkit.Patience)
 	defer cancel()
 	var dom, log strings.Builder
-	browser := exec.CommandContext(ctx, chromium, args...)
+	browser := exec.CommandContext(ctx, "chromium", args...)
 	browser.Stdout, browser.Stderr, browser.WaitDelay = &dom, &log, testkit.Patience
 	if err := browser.Run(); err != nil {
 		t.Fatalf("chromium: %v\n%s", err, &log)

@@ -14,14 +14,13 @@ import (
 
 	_ "github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
-	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
 	_ "github.com/grpchash/grpchash/resolver/static"
 )
 
 func TestEtcdResolverRoutesLikeAStaticList(t *testing.T) {
 	running := goleak.IgnoreCurrent()
 	t.Cleanup(func() { goleak.VerifyNone(t, running) })
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{etcdtest.Start(t)}})
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{testkit.StartEtcd(t)}})
 	testkit.Must(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 

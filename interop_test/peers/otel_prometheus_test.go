@@ -67,9 +67,7 @@ func exportedSeries(t *testing.T, registry *prometheus.Registry) map[string]stri
 // wantFromRules has promtool load the alerts, and take each counter to rise by its
 // value every minute. Each query must give its one number.
 func wantFromRules(t *testing.T, series map[string]string, queries map[string]int) {
-	if _, err := exec.LookPath("promtool"); err != nil {
-		testkit.Missing(t, "promtool", "apt-get install prometheus")
-	}
+	testkit.Require(t, "promtool", "apt-get install prometheus")
 	var inputs, checks []string
 	for name, value := range series {
 		if strings.Contains(name, "_total{") {

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/grpchash/grpchash/internal/testkit"
-	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
 )
 
 // consulConfig keeps Consul on loopback, with nobody to call: it has no update
@@ -32,16 +31,16 @@ type consul struct{ dns, http string }
 
 func startConsul(t *testing.T, enableTruncate bool) consul {
 	t.Helper()
-	program := etcdtest.Find(t, "consul", "consul")
+	testkit.Require(t, "consul", "micromamba install -c conda-forge consul")
 	c := consul{dns: testkit.FreeAddress(t), http: testkit.FreeAddress(t)}
 	port := func(address string) string {
 		_, port, _ := net.SplitHostPort(address)
 		return port
 	}
 	config := fmt.Sprintf(consulConfig, port(c.dns), port(c.http), port(testkit.FreeAddress(t)), port(testkit.FreeAddress(t)), enableTruncate)
-	agent := etcdtest.Run(t, program, "agent", "-dev", "-config-file", writeFile(t, "consul.hcl", config))
+	agent := testkit.Run(t, "consul", "agent", "-dev", "-config-file", testkit.WriteFile(t, "consul.hcl", config))
 	agent.Await(t, func() error {
-		return etcdtest.CheckHealth(&http.Transport{DisableKeepAlives: true}, "http://"+c.http+"/v1/status/leader")
+		return testkit.CheckHealth(&http.Transport{DisableKeepAlives: true}, "http://"+c.http+"/v1/status/leader")
 	})
 	// The agent's own record appears once it leads.
 	awaitServer(t, agent, c.dns, "agent.node.consul.")

@@ -3,24 +3,14 @@ package dnspoll
 import (
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/grpchash/grpchash/internal/testkit"
-	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
 )
 
-func writeFile(t *testing.T, name, text string) (path string) {
-	t.Helper()
-	path = filepath.Join(t.TempDir(), name)
-	testkit.Must(t, os.WriteFile(path, []byte(text), 0o600))
-	return path
-}
-
 // awaitServer waits until a program gives host's address, over UDP and TCP.
-func awaitServer(t *testing.T, program *etcdtest.Process, address, host string) {
+func awaitServer(t *testing.T, program *testkit.Process, address, host string) {
 	t.Helper()
 	for _, rule := range []transportRule{udpFirst, tcpOnly} {
 		program.Await(t, func() error {
@@ -34,12 +24,12 @@ func awaitServer(t *testing.T, program *etcdtest.Process, address, host string) 
 // target. With no forward plugin, CoreDNS asks no other server.
 func startCoreDNS(t *testing.T, records string) string {
 	t.Helper()
-	program := etcdtest.Find(t, "coredns", "coredns")
-	zone := writeFile(t, "zone", "$ORIGIN test.\n$TTL 5\n@ SOA ns admin 1 60 60 60 5\nns A 127.0.0.1\n"+records)
+	testkit.Require(t, "coredns", "micromamba install -c conda-forge coredns")
+	zone := testkit.WriteFile(t, "zone", "$ORIGIN test.\n$TTL 5\n@ SOA ns admin 1 60 60 60 5\nns A 127.0.0.1\n"+records)
 	address := testkit.FreeAddress(t)
 	ip, port, _ := net.SplitHostPort(address)
-	corefile := writeFile(t, "Corefile", fmt.Sprintf("test:%s {\n bind %s\n loadbalance\n file %q\n}\n", port, ip, zone))
-	awaitServer(t, etcdtest.Run(t, program, "-conf", corefile), address, "ns.test.")
+	corefile := testkit.WriteFile(t, "Corefile", fmt.Sprintf("test:%s {\n bind %s\n loadbalance\n file %q\n}\n", port, ip, zone))
+	awaitServer(t, testkit.Run(t, "coredns", "-conf", corefile), address, "ns.test.")
 	return "dnspoll://" + address + "/"
 }
 

@@ -1,14 +1,12 @@
 package dnspoll
 
 import (
-	"encoding/binary"
 	"net"
 	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
-	"unsafe"
 
 	"golang.org/x/net/dns/dnsmessage"
 
@@ -24,6 +22,9 @@ func isolate(t *testing.T) bool {
 	if os.Getenv(isolatedVariable) != "" {
 		if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""); err != nil {
 			t.Skipf("cannot keep mounts private: %v", err)
+		}
+		if err := testkit.RaiseLoopback(); err != nil {
+			t.Skipf("cannot bring up loopback: %v", err)
 		}
 		return true
 	}
@@ -51,26 +52,10 @@ func isolate(t *testing.T) bool {
 // replaceFile gives path another text, for this isolated process alone.
 func replaceFile(t *testing.T, path, text string) {
 	t.Helper()
-	if err := syscall.Mount(writeFile(t, "file", text), path, "", syscall.MS_BIND, ""); err != nil {
+	if err := syscall.Mount(testkit.WriteFile(t, "file", text), path, "", syscall.MS_BIND, ""); err != nil {
 		t.Skipf("cannot mount a file at %s: %v", path, err)
 	}
 	t.Cleanup(func() { _ = syscall.Unmount(path, 0) })
-}
-
-// raiseLoopback brings up the interface, which is down in a new network.
-func raiseLoopback(t *testing.T) {
-	t.Helper()
-	if lo, err := net.InterfaceByName("lo"); err == nil && lo.Flags&net.FlagUp != 0 {
-		return
-	}
-	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_DGRAM, 0)
-	testkit.Must(t, err)
-	defer syscall.Close(socket)
-	request := [40]byte{'l', 'o'} // a struct ifreq
-	binary.NativeEndian.PutUint16(request[syscall.IFNAMSIZ:], syscall.IFF_UP)
-	if _, _, errno := syscall.Syscall(syscall.SYS_IOCTL, uintptr(socket), syscall.SIOCSIFFLAGS, uintptr(unsafe.Pointer(&request))); errno != 0 {
-		t.Skipf("cannot bring up loopback: %v", errno)
-	}
 }
 
 func TestSystemServersSearchDomainsAndHostsFileApply(t *testing.T) {
@@ -78,7 +63,6 @@ func TestSystemServersSearchDomainsAndHostsFileApply(t *testing.T) {
 	if !isolate(t) {
 		return
 	}
-	raiseLoopback(t)
 	replaceFile(t, "/etc/resolv.conf", "nameserver 127.0.0.1\nsearch elsewhere.test test\noptions ndots:5\n")
 	replaceFile(t, "/etc/hosts", "127.0.0.8 pinned\n127.0.0.9 "+podName(1)+"\n")
 	udp, err := net.ListenPacket("udp", "127.0.0.1:53")

@@ -7,8 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,7 +17,6 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/grpchash/grpchash/internal/testkit"
-	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
 )
 
 const slicesPath = "/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices/"
@@ -29,21 +26,21 @@ const slicesPath = "/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices/"
 type cluster struct {
 	admin   *rest.Config
 	client  *http.Client
-	process *etcdtest.Process
+	process *testkit.Process
 	// launch starts the API server, which lasts as long as the cluster.
-	launch func() *etcdtest.Process
+	launch func() *testkit.Process
 }
 
 func startCluster(t *testing.T) *cluster {
-	program := etcdtest.Find(t, "kube-apiserver", "kubernetes-server")
-	etcd, address, token := etcdtest.Start(t), testkit.FreeAddress(t), rand.Text()
+	testkit.Require(t, "kube-apiserver", "micromamba install -c conda-forge kubernetes-server")
+	etcd, address, token := testkit.StartEtcd(t), testkit.FreeAddress(t), rand.Text()
 	host, port, err := net.SplitHostPort(address)
 	testkit.Must(t, err)
 	certificate, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)
 	testkit.Must(t, err)
 	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	testkit.Must(t, err)
-	signingKeyFile := writeFile(t, signingKey)
+	signingKeyFile := testkit.WriteFile(t, "file", signingKey)
 	args := []string{
 		"--etcd-servers", etcd,
 		"--bind-address", host,
@@ -51,9 +48,9 @@ func startCluster(t *testing.T) *cluster {
 		"--secure-port", port,
 		"--endpoint-reconciler-type", "none",
 		"--service-cluster-ip-range", "198.51.100.0/24",
-		"--tls-cert-file", writeFile(t, certificate),
-		"--tls-private-key-file", writeFile(t, key),
-		"--token-auth-file", writeFile(t, []byte(token+",admin,admin,system:masters\n")),
+		"--tls-cert-file", testkit.WriteFile(t, "file", certificate),
+		"--tls-private-key-file", testkit.WriteFile(t, "file", key),
+		"--token-auth-file", testkit.WriteFile(t, "file", token+",admin,admin,system:masters\n"),
 		"--authorization-mode", "RBAC",
 		"--service-account-issuer", "https://issuer.invalid",
 		"--service-account-key-file", signingKeyFile,
@@ -61,7 +58,7 @@ func startCluster(t *testing.T) *cluster {
 	}
 	c := &cluster{
 		admin:  &rest.Config{Host: "https://" + address, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAData: certificate}},
-		launch: func() *etcdtest.Process { return etcdtest.Run(t, program, args...) },
+		launch: func() *testkit.Process { return testkit.Run(t, "kube-apiserver", args...) },
 	}
 	c.client, err = rest.HTTPClientFor(c.admin)
 	testkit.Must(t, err)
@@ -73,7 +70,7 @@ func startCluster(t *testing.T) *cluster {
 func (c *cluster) start(t *testing.T) {
 	t.Helper()
 	c.process = c.launch()
-	c.process.Await(t, func() error { return etcdtest.CheckHealth(c.client.Transport, c.admin.Host+"/readyz") })
+	c.process.Await(t, func() error { return testkit.CheckHealth(c.client.Transport, c.admin.Host+"/readyz") })
 }
 
 func (c *cluster) request(t *testing.T, method, path, contentType, body string) []byte {
@@ -117,13 +114,6 @@ func (c *cluster) remove(t *testing.T, sliceName string) {
 
 func using(config *rest.Config) grpc.DialOption {
 	return grpc.WithResolvers(NewBuilder(WithConfig(config)))
-}
-
-func writeFile(t *testing.T, content []byte) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "file")
-	testkit.Must(t, os.WriteFile(path, content, 0o600))
-	return path
 }
 
 // TestOnARealAPIServer shares one API server, which takes seconds to start.

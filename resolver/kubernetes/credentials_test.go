@@ -16,7 +16,6 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
-	"github.com/grpchash/grpchash/internal/testkit/etcdtest"
 	"github.com/grpchash/grpchash/internal/testkit/watchtest"
 )
 
@@ -31,8 +30,8 @@ func (c *cluster) serviceAccount(t *testing.T, name string) *rest.Config {
 	// A pod has its token and the authority's certificate in files.
 	return &rest.Config{
 		Host:            c.admin.Host,
-		BearerTokenFile: writeFile(t, []byte(issued.Status.Token)),
-		TLSClientConfig: rest.TLSClientConfig{CAFile: writeFile(t, c.admin.CAData)},
+		BearerTokenFile: testkit.WriteFile(t, "file", issued.Status.Token),
+		TLSClientConfig: rest.TLSClientConfig{CAFile: testkit.WriteFile(t, "file", c.admin.CAData)},
 	}
 }
 
@@ -62,7 +61,7 @@ func (c *cluster) testRBAC(t *testing.T) {
 	client, err := rest.HTTPClientFor(account)
 	testkit.Must(t, err)
 	testkit.Eventually(t, "the Role taking effect", func() error {
-		return etcdtest.CheckHealth(client.Transport, account.Host+slicesPath+"?watch=true")
+		return testkit.CheckHealth(client.Transport, account.Host+slicesPath+"?watch=true")
 	})
 	builder, cc = watchtest.Tap(NewBuilder(WithConfig(account)))
 	conn = n.dial(t, "kubernetes:///guarded.shop:grpc", builder)
@@ -84,7 +83,7 @@ func (c *cluster) testKubeconfig(t *testing.T) {
 	var n podNetwork
 	server := n.start(t, "192.0.2.1")
 	c.put(t, slice("local-x", pod("local-0", "192.0.2.1")))
-	path := writeFile(t, nil)
+	path := testkit.WriteFile(t, "file", "")
 	t.Setenv("KUBECONFIG", path)
 	conn := n.dial(t, "kubernetes:///local:grpc")
 	awaitError(t, conn, "found no cluster or credentials", "set KUBECONFIG")
@@ -96,7 +95,7 @@ current-context: test
 contexts: [{name: test, context: {cluster: test, user: test, namespace: shop}}]
 clusters: [{name: test, cluster: {server: %q, certificate-authority: %q}}]
 users: [{name: test, user: {token: %q}}]
-`, c.admin.Host, writeFile(t, c.admin.CAData), c.admin.BearerToken), 0o600))
+`, c.admin.Host, testkit.WriteFile(t, "file", c.admin.CAData), c.admin.BearerToken), 0o600))
 	awaitServers(t, conn, server)
 	awaitError(t, n.dial(t, "kubernetes:///local.default:grpc"), `namespace "default" has no EndpointSlices`)
 }
@@ -127,7 +126,7 @@ func TestSetupMistakesReachCallers(t *testing.T) {
 	awaitError(t, n.dial(t, "kubernetes:///cart.shop:"), "no port", "kubernetes:///service.namespace:port")
 	awaitError(t, n.dial(t, "kubernetes:///cart:grpc", using(unusable)), "must name a namespace")
 	awaitError(t, n.dial(t, "kubernetes:///cart.shop:grpc", using(unusable)), "unable to load root certificates")
-	t.Setenv("KUBECONFIG", writeFile(t, []byte("clusters: [")))
+	t.Setenv("KUBECONFIG", testkit.WriteFile(t, "file", "clusters: ["))
 	awaitError(t, n.dial(t, "kubernetes:///cart.shop:grpc"), "loading the kubeconfig", os.Getenv("KUBECONFIG"))
 }
 

@@ -114,7 +114,7 @@ func TestNamespaceInAPod(t *testing.T) {
 func TestKubeconfigWinsInAPod(t *testing.T) {
 	p := enterPod(t)
 	for inContext, want := range map[string]string{"": "shop", "default": "default", "web": "web"} {
-		t.Setenv("KUBECONFIG", writeFile(t, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
+		t.Setenv("KUBECONFIG", testkit.WriteFile(t, "file", fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
 			"clusters": [{"name": "c", "cluster": {"server": "http://127.0.0.1:0"}}],
 			"contexts": [{"name": "c", "context": {"cluster": "c", "namespace": %q}}]}`, inContext)))
 		got, err := locate("", p.accountDir)

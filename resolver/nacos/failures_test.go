@@ -27,7 +27,7 @@ func TestTheLastListOutlivesARestart(t *testing.T) {
 	patient.awaitBackends(a, b)
 	hasty.awaitBackends(a, b)
 
-	r.stop()
+	r.process.Kill()
 	patient.awaitReport("nacos: ", "cannot connect")
 	patient.awaitBackends(a, b)
 
@@ -41,7 +41,7 @@ func TestTheLastListOutlivesARestart(t *testing.T) {
 func TestAnotherServerIsTried(t *testing.T) {
 	t.Parallel()
 	r, stopped, a := startRegistry(t), startRegistry(t), testkit.StartServer(t).Addr
-	stopped.stop()
+	stopped.process.Kill()
 	r.put("cart", a, "")
 	for range 5 {
 		dial(t, "nacos://"+stopped.addr+","+r.addr+"/cart").awaitBackends(a)

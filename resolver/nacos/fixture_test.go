@@ -8,13 +8,10 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -30,17 +27,14 @@ type registry struct {
 	t       *testing.T
 	addr    string
 	env     []string
-	stop    func()
-	process *os.Process
+	process *testkit.Process
 	// login signs the registry's own requests.
 	login login
 }
 
 func requireRnacos(t *testing.T) {
 	t.Helper()
-	if _, err := exec.LookPath("rnacos"); err != nil {
-		testkit.Missing(t, "rnacos", "cargo install --locked rnacos")
-	}
+	testkit.Require(t, "rnacos", "cargo install --locked rnacos")
 }
 
 func startRegistry(t *testing.T, env ...string) *registry {
@@ -89,60 +83,25 @@ func freePorts(t *testing.T) (port int) {
 	return port
 }
 
-// dieWithParent covers, on Linux, a test binary that is killed before its cleanups run.
-var dieWithParent *syscall.SysProcAttr
-
-// start runs the server with no data, until stop is called or the test ends.
+// start runs the server with no data, until it is killed or the test ends.
 func (r *registry) start() {
 	r.t.Helper()
 	// Now and then a thread of rnacos panics as it starts, and it then takes no writes.
 	testkit.Eventually(r.t, "starting rnacos", func() error {
-		var stderr transcript
-		r.launch(&stderr)
-		err := r.awaitWrites(&stderr)
+		cmd := exec.Command("rnacos")
+		cmd.Dir = r.t.TempDir()
+		cmd.Env = append(r.env, "RNACOS_DATA_DIR="+cmd.Dir, "HOME="+cmd.Dir)
+		r.process = testkit.Start(r.t, cmd)
+		err := r.awaitWrites()
 		if err != nil {
-			r.stop()
-			r.t.Logf("rnacos did not start: %v; it printed %.1000q", err, &stderr)
+			r.process.Kill()
 		}
 		return err
 	})
 }
 
-// A transcript is what a process has printed so far.
-type transcript struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-func (t *transcript) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.text = append(t.text, p...)
-	return len(p), nil
-}
-
-func (t *transcript) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return string(t.text)
-}
-
-func (r *registry) launch(output io.Writer) {
-	cmd := exec.Command("rnacos")
-	cmd.Dir = r.t.TempDir()
-	cmd.Env = append(r.env, "RNACOS_DATA_DIR="+cmd.Dir, "HOME="+cmd.Dir)
-	cmd.Stderr, cmd.SysProcAttr = output, dieWithParent
-	testkit.Must(r.t, cmd.Start())
-	r.process = cmd.Process
-	r.stop = func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	}
-	r.t.Cleanup(r.stop)
-}
-
 // awaitWrites reads a config back, since rnacos says "true" to a write that fails.
-func (r *registry) awaitWrites(stderr *transcript) (err error) {
+func (r *registry) awaitWrites() (err error) {
 	const config = "dataId=started&group=test&content=yes"
 	deadline := time.Now().Add(testkit.Patience / 2)
 	for now := range time.Tick(50 * time.Millisecond) {
@@ -150,7 +109,7 @@ func (r *registry) awaitWrites(stderr *transcript) (err error) {
 		if err = r.request(http.MethodPost, "cs/configs", config); err == nil {
 			err = r.request(http.MethodGet, "cs/configs", config)
 		}
-		if strings.Contains(stderr.String(), "panicked") {
+		if strings.Contains(r.process.Output(), "panicked") {
 			return errors.New("a thread panicked")
 		}
 		if err == nil || now.After(deadline) {

@@ -8,8 +8,6 @@ import (
 	"github.com/grpchash/grpchash/internal/testkit"
 )
 
-func init() { dieWithParent = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
-
 func TestAServerFallsSilent(t *testing.T) {
 	t.Parallel()
 	r := startRegistry(t)
@@ -18,12 +16,12 @@ func TestAServerFallsSilent(t *testing.T) {
 	client := r.dial("cart", checkEvery(50*time.Millisecond), giveUpAfter(500*time.Millisecond))
 	client.awaitBackends(a)
 
-	testkit.Must(t, r.process.Signal(syscall.SIGSTOP))
+	testkit.Must(t, r.process.Cmd.Process.Signal(syscall.SIGSTOP))
 	client.awaitReport("nacos: ")
 	_, err := testkit.Call(testkit.WithArgs(t.Context(), "key"), client.conn)
 	testkit.Must(t, err)
 
-	testkit.Must(t, r.process.Signal(syscall.SIGCONT))
+	testkit.Must(t, r.process.Cmd.Process.Signal(syscall.SIGCONT))
 	r.put("cart", b, "")
 	client.awaitBackends(a, b)
 }

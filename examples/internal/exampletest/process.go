@@ -2,10 +2,9 @@
 package exampletest
 
 import (
-	"fmt"
+	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"runtime"
 	"syscall"
@@ -31,10 +30,8 @@ func Main(m *testing.M, main func()) {
 
 // A Process is one run of the example.
 type Process struct {
-	t          *testing.T
-	cmd        *exec.Cmd
-	outputPath string
-	exited     chan struct{}
+	*testkit.Process
+	t *testing.T
 }
 
 // Start runs the example with args, until the test ends at the latest.
@@ -42,29 +39,9 @@ func Start(t *testing.T, args ...string) *Process {
 	t.Helper()
 	self, err := os.Executable()
 	testkit.Must(t, err)
-	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
-	testkit.Must(t, err)
-	defer output.Close()
-
-	cmd := exec.CommandContext(t.Context(), self, args...)
+	cmd := exec.Command(self, args...)
 	cmd.Env = append(os.Environ(), runMainVariable+"=1", "GORACE=atexit_sleep_ms=0")
-	cmd.Stdout, cmd.Stderr = output, output
-	testkit.Must(t, cmd.Start())
-	p := &Process{t: t, cmd: cmd, outputPath: output.Name(), exited: make(chan struct{})}
-	go func() {
-		defer close(p.exited)
-		_ = cmd.Wait()
-	}()
-	t.Cleanup(func() { <-p.exited })
-	return p
-}
-
-// Output returns all that the process has printed so far.
-func (p *Process) Output() string {
-	p.t.Helper()
-	output, err := os.ReadFile(p.outputPath)
-	testkit.Must(p.t, err)
-	return string(output)
+	return &Process{testkit.Start(t, cmd), t}
 }
 
 // Await waits for output that matches pattern, and returns the last group of
@@ -74,9 +51,8 @@ func (p *Process) Await(pattern string) string {
 	wanted := regexp.MustCompile(pattern)
 	var match []string
 	testkit.Eventually(p.t, "output that matches "+pattern, func() error {
-		output := p.Output()
-		if match = wanted.FindStringSubmatch(output); match == nil {
-			return fmt.Errorf("the output is:\n%s", output)
+		if match = wanted.FindStringSubmatch(p.Output()); match == nil {
+			return errors.New("there is none")
 		}
 		return nil
 	})
@@ -89,18 +65,18 @@ func (p *Process) Terminate() {
 	if runtime.GOOS == "windows" {
 		p.t.Skip("Windows cannot send SIGTERM")
 	}
-	testkit.Must(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
+	testkit.Must(p.t, p.Cmd.Process.Signal(syscall.SIGTERM))
 }
 
 // WantExit waits for the process to end, and checks its exit status.
 func (p *Process) WantExit(status int) {
 	p.t.Helper()
 	select {
-	case <-p.exited:
+	case <-p.Exited:
 	case <-time.After(testkit.Patience):
-		p.t.Fatalf("the process is still running; its output is:\n%s", p.Output())
+		p.t.Fatal("the process is still running")
 	}
-	if got := p.cmd.ProcessState.ExitCode(); got != status {
-		p.t.Fatalf("exit status %d, want %d; the output is:\n%s", got, status, p.Output())
+	if got := p.Cmd.ProcessState.ExitCode(); got != status {
+		p.t.Fatalf("exit status %d, want %d", got, status)
 	}
 }

@@ -31,11 +31,11 @@ const (
 func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 	t.Helper()
 	if os.Getenv(probeVariable) != "" {
-		testkit.Must(t, raiseLoopback())
+		testkit.Must(t, testkit.RaiseLoopback())
 		return
 	}
 	if os.Getenv(classPathVariable) != "" {
-		testkit.Must(t, raiseLoopback())
+		testkit.Must(t, testkit.RaiseLoopback())
 		body(t)
 		return
 	}
@@ -45,7 +45,7 @@ func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 	pattern := "^" + regexp.QuoteMeta(t.Name()) + "$"
 	// Some systems let a process make a namespace, but not bring its loopback up.
 	probe := exec.Command(os.Args[0], "-test.run="+pattern)
-	probe.Env, probe.SysProcAttr = append(os.Environ(), probeVariable+"=1"), newNetwork()
+	probe.Env, probe.SysProcAttr = append(os.Environ(), probeVariable+"=1"), testkit.NewNetwork()
 	if probe.SysProcAttr == nil || probe.Run() != nil {
 		testkit.Missing(t, "Support for network namespaces", "use Linux, as root or with user namespaces allowed")
 	}
@@ -58,7 +58,7 @@ func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 	if deadline, ok := t.Deadline(); ok {
 		cmd.Args = append(cmd.Args, "-test.timeout="+(time.Until(deadline)*9/10).String())
 	}
-	cmd.SysProcAttr = newNetwork()
+	cmd.SysProcAttr = testkit.NewNetwork()
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	// To Linux the parent is this thread, so it has to outlive the child.
 	runtime.LockOSThread()
@@ -70,9 +70,7 @@ func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 func build(t *testing.T, project string) string {
 	t.Helper()
 	for _, program := range []string{"java", "javac", "mvn"} {
-		if _, err := exec.LookPath(program); err != nil {
-			testkit.Missing(t, program, "apt-get install default-jdk-headless maven")
-		}
+		testkit.Require(t, program, "apt-get install default-jdk-headless maven")
 	}
 	directory := t.TempDir()
 	testkit.Must(t, os.CopyFS(directory, os.DirFS(project)))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,9 +15,7 @@ import (
 
 // A JVM is one Java process, which can run many Dubbo applications.
 type JVM struct {
-	// Kill ends the process as a crash would.
-	Kill func()
-
+	process  *testkit.Process
 	commands *json.Encoder
 	replies  *json.Decoder
 	killed   bool
@@ -36,8 +33,7 @@ func StartJVM(t *testing.T, options ...string) *JVM {
 	// Dubbo falls back on the address of the machine's name.
 	name, err := os.Hostname()
 	testkit.Must(t, err)
-	hosts := filepath.Join(home, "hosts")
-	testkit.Must(t, os.WriteFile(hosts, []byte("127.0.0.1 localhost\n127.0.0.1 "+name+"\n"), 0o600))
+	hosts := testkit.WriteFile(t, "hosts", "127.0.0.1 localhost\n127.0.0.1 "+name+"\n")
 
 	cmd := exec.Command("java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Dfile.encoding=UTF-8", "-Duser.home="+home, "-Djava.io.tmpdir="+home,
@@ -51,29 +47,17 @@ func StartJVM(t *testing.T, options ...string) *JVM {
 	cmd.Args = append(append(cmd.Args, options...), "grpchash.live.Peer")
 	// JAVA_TOOL_OPTIONS and DUBBO_* would change what is tested.
 	cmd.Env = []string{}
-	j, logFile := &JVM{}, filepath.Join(home, "log")
-	log, err := os.Create(logFile)
-	testkit.Must(t, err)
-	defer log.Close()
-	cmd.Stderr = log
 	input, err := cmd.StdinPipe() // the process ends when this closes
 	testkit.Must(t, err)
 	output, err := cmd.StdoutPipe()
 	testkit.Must(t, err)
-	testkit.Must(t, cmd.Start())
-	j.commands, j.replies = json.NewEncoder(input), json.NewDecoder(output)
-	j.Kill = sync.OnceFunc(func() {
-		j.killed = true
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
-	t.Cleanup(func() {
-		j.Kill()
-		if text, _ := os.ReadFile(logFile); t.Failed() {
-			t.Logf("the JVM's log ends:\n%s", text[max(len(text)-8000, 0):])
-		}
-	})
-	return j
+	return &JVM{process: testkit.Start(t, cmd), commands: json.NewEncoder(input), replies: json.NewDecoder(output)}
+}
+
+// Kill ends the process as a crash would.
+func (j *JVM) Kill() {
+	j.killed = true
+	j.process.Kill()
 }
 
 // A command is Peer.Command in the Maven project.

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -26,10 +25,9 @@ type Server struct {
 	// TLSAddr is set by [StartTLS].
 	TLSAddr string
 
-	directory string
-	config    []string
-	process   *os.Process
-	exited    chan struct{}
+	dataDirectory string
+	config        []string
+	process       *testkit.Process
 }
 
 // Start runs a server until the test ends.
@@ -45,8 +43,7 @@ func Start(t testing.TB) *Server {
 func StartTLS(t testing.TB, keyAndCertificate []byte) *Server {
 	t.Helper()
 	s := newServer(t)
-	keyStore := filepath.Join(s.directory, "server.pem")
-	testkit.Must(t, os.WriteFile(keyStore, keyAndCertificate, 0o600))
+	keyStore := testkit.WriteFile(t, "server.pem", keyAndCertificate)
 	s.TLSAddr = testkit.FreeAddress(t)
 	s.config = append(s.config, listenConfig("secureClientPort", s.TLSAddr),
 		"serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
@@ -67,13 +64,12 @@ func Require(t testing.TB) {
 func newServer(t testing.TB) *Server {
 	t.Helper()
 	Require(t)
-	s := &Server{Addr: testkit.FreeAddress(t), directory: t.TempDir()}
+	s := &Server{Addr: testkit.FreeAddress(t), dataDirectory: filepath.Join(t.TempDir(), "data")}
 	s.config = []string{
-		listenConfig("clientPort", s.Addr), "admin.enableServer=false", "dataDir=" + s.dataDirectory(),
+		listenConfig("clientPort", s.Addr), "admin.enableServer=false", "dataDir=" + s.dataDirectory,
 		"tickTime=100", "minSessionTimeout=1000", "maxSessionTimeout=60000",
 		"maxClientCnxns=0", "forceSync=no", "preAllocSize=64", "4lw.commands.whitelist=srvr,mntr",
 	}
-	t.Cleanup(s.Stop)
 	return s
 }
 
@@ -82,30 +78,25 @@ func newServer(t testing.TB) *Server {
 func (s *Server) Restart(t testing.TB) {
 	t.Helper()
 	s.Stop()
+	s.launch(t)
 	testkit.Eventually(t, "starting ZooKeeper", func() error {
 		select {
-		case <-s.exited: // its port may briefly have been another connection's local end
-			s.process = nil
-		default:
-		}
-		if s.process == nil {
+		case <-s.process.Exited: // its port may briefly have been another connection's local end
 			s.launch(t)
+		default:
 		}
 		answer, err := s.command("srvr")
 		if err == nil && strings.Contains(answer, "Mode: standalone") {
 			return nil
 		}
-		output, _ := os.ReadFile(filepath.Join(s.directory, "output"))
-		return errors.Join(err, fmt.Errorf("it answered %q and printed %q", answer, output))
+		return errors.Join(err, fmt.Errorf("it answered %q", answer))
 	})
 }
 
 // Stop kills the server, as a crash would.
 func (s *Server) Stop() {
 	if s.process != nil {
-		_ = s.process.Kill()
-		<-s.exited
-		s.process = nil
+		s.process.Kill()
 	}
 }
 
@@ -113,37 +104,17 @@ func (s *Server) Stop() {
 func (s *Server) Wipe(t testing.TB) {
 	t.Helper()
 	s.Stop()
-	testkit.Must(t, os.RemoveAll(s.dataDirectory()))
+	testkit.Must(t, os.RemoveAll(s.dataDirectory))
 }
 
 func (s *Server) launch(t testing.TB) {
 	t.Helper()
-	configFile := filepath.Join(s.directory, "zoo.cfg")
-	testkit.Must(t, os.WriteFile(configFile, []byte(strings.Join(s.config, "\n")), 0o600))
-	output, err := os.OpenFile(filepath.Join(s.directory, "output"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	testkit.Must(t, err)
-	defer output.Close()
-
+	configFile := testkit.WriteFile(t, "zoo.cfg", strings.Join(s.config, "\n"))
 	classPath := strings.Join([]string{"zookeeper.jar", "netty-codec.jar", "netty-resolver.jar", "slf4j-simple.jar"}, ":"+jarDirectory)
-	cmd := exec.Command("java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+	// With the user's environment, JAVA_TOOL_OPTIONS could open a debugging or JMX port.
+	s.process = testkit.Run(t, "java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Djava.net.preferIPv4Stack=true", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
 		"-cp", jarDirectory+classPath, "org.apache.zookeeper.server.ZooKeeperServerMain", configFile)
-	// JAVA_TOOL_OPTIONS and the like could open a debugging or JMX port.
-	cmd.Env = []string{}
-	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = dieWithParent()
-
-	started, exited := make(chan error), make(chan struct{})
-	go func() {
-		defer close(exited)
-		// To Linux the parent is this thread, so it has to outlive the child.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		started <- cmd.Start()
-		_ = cmd.Wait()
-	}()
-	testkit.Must(t, <-started)
-	s.process, s.exited = cmd.Process, exited
 }
 
 // Stat returns one of the server's own figures, such as "zk_watch_count".
@@ -176,8 +147,6 @@ func (s *Server) command(word string) (string, error) {
 	answer, err := io.ReadAll(conn)
 	return string(answer), err
 }
-
-func (s *Server) dataDirectory() string { return filepath.Join(s.directory, "data") }
 
 func listenConfig(key, address string) string {
 	host, port, _ := net.SplitHostPort(address)

@@ -14,7 +14,7 @@ import (
 
 func TestListensOnlyAtItsLoopbackAddress(t *testing.T) {
 	s := Start(t)
-	proc := fmt.Sprintf("/proc/%d/", s.process.Pid)
+	proc := fmt.Sprintf("/proc/%d/", s.process.Cmd.Process.Pid)
 	descriptors, err := filepath.Glob(proc + "fd/*")
 	testkit.Must(t, err)
 	owned := make(map[string]bool)

@@ -1,4 +1,4 @@
-package dubbotest
+package testkit
 
 import (
 	"os"
@@ -7,9 +7,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// newNetwork gives a process a network namespace of its own, and ends it with its parent.
-func newNetwork() *syscall.SysProcAttr {
-	attributes := &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
+// dieWithParent covers a test binary that panics or is killed before its cleanups run.
+func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
+
+// NewNetwork gives a process a network namespace of its own, and ends it with its parent.
+func NewNetwork() *syscall.SysProcAttr {
+	attributes := dieWithParent()
+	attributes.Cloneflags = syscall.CLONE_NEWNET
 	if os.Getuid() != 0 {
 		attributes.Cloneflags |= syscall.CLONE_NEWUSER
 		attributes.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
@@ -18,8 +22,8 @@ func newNetwork() *syscall.SysProcAttr {
 	return attributes
 }
 
-// raiseLoopback brings up lo, which is down in a new namespace.
-func raiseLoopback() error {
+// RaiseLoopback brings up lo, which is down in a new namespace.
+func RaiseLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err
