@@ -137,7 +137,7 @@ func (c *batchCase) run() (batched, single batchResult, views []*consistenthash.
 		pass(time.Second)
 	}
 
-	ctx := within(c.t, 10*time.Second)
+	ctx := testkit.Within(c.t, 10*time.Second)
 	if c.shardSize > 0 {
 		ctx = consistenthash.WithShard(ctx, "tenant", c.shardSize)
 	}

@@ -118,7 +118,7 @@ func TestPartThatWaitsForReadyLeavesABackendThatIsDelisted(t *testing.T) {
 						time.AfterFunc(diesAfter, s.servers[s.ids[0]].Kill)
 					}
 					defer time.AfterFunc(5*time.Second, func() { c.mustUpdate(s.list(s.ids[1:]...)...) }).Stop()
-					r := batch{keys: testkit.Keys(500), delay: time.Second, options: wait.options}.send(within(t, time.Hour), c)
+					r := batch{keys: testkit.Keys(500), delay: time.Second, options: wait.options}.send(testkit.Within(t, time.Hour), c)
 					s.wantAllAtOwners(r, s.ids[1:]...)
 					if r.took != want {
 						t.Errorf("took %v, want %v", r.took, want)

@@ -56,7 +56,7 @@ func TestBlackHolesKeepABroadcastFromNoHealthyBackend(t *testing.T) {
 		}
 		c := s.warm(s.newChannel(`{}`, "", s.list()))
 		done := make(chan error)
-		go func() { done <- fanout.ToAll(within(t, time.Second), c.ClientConn, c.callAimed) }()
+		go func() { done <- fanout.ToAll(testkit.Within(t, time.Second), c.ClientConn, c.callAimed) }()
 		pass(time.Millisecond)
 		if reached := s.takeReached(); len(reached) != len(healthy) {
 			t.Errorf("reached %d of %d healthy backends at once", len(reached), len(healthy))

@@ -199,10 +199,3 @@ func (s *simulation) wantAllAtOwners(r batchResult, ids ...string) {
 		}
 	}
 }
-
-// within returns a context that has a deadline.
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}

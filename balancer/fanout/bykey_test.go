@@ -143,7 +143,7 @@ func TestRetryDoesNotWaitForOtherParts(t *testing.T) {
 	f := startFleet(t, 3, `,"retryElsewhere":true`)
 	retried := make(chan struct{})
 	var calls atomic.Int32
-	ctx := patient(t)
+	ctx := testkit.Within(t, testkit.Patience)
 	err := fanout.ByKey(ctx, f.conn, method, testkit.Keys(100), itself, func(context.Context, []string) error {
 		switch calls.Add(1) {
 		case 3:
@@ -169,7 +169,7 @@ func TestCallMayChangeItsPart(t *testing.T) {
 	keys := testkit.Keys(100)
 	var mu sync.Mutex
 	var delivered []string
-	err := fanout.ByKey(patient(t), f.conn, method, keys, itself, func(ctx context.Context, part []string) error {
+	err := fanout.ByKey(testkit.Within(t, testkit.Patience), f.conn, method, keys, itself, func(ctx context.Context, part []string) error {
 		_, err := f.call(ctx)
 		mu.Lock()
 		defer mu.Unlock()
@@ -248,7 +248,7 @@ func TestEveryItemIsAccountedForUnderChurnAndKills(t *testing.T) {
 				var victim string
 				select {
 				case victim = <-held:
-				case <-patient(t).Done():
+				case <-testkit.Within(t, testkit.Patience).Done():
 					t.Fatal("no call reached a server")
 				}
 				endpoints := f.endpoints()

@@ -36,7 +36,7 @@ func idleFleet(t *testing.T, size int, config string) *grpc.ClientConn {
 
 func TestCallsRunTogetherUpToTheLimit(t *testing.T) {
 	const backends, limit = 10_000, 128
-	ctx, conn := patient(t), idleFleet(t, backends, `,"replicas":4`)
+	ctx, conn := testkit.Within(t, testkit.Patience), idleFleet(t, backends, `,"replicas":4`)
 	full, markFull := context.WithCancel(ctx)
 	defer markFull()
 	var running, calls atomic.Int32
@@ -71,7 +71,7 @@ func TestPanicAndGoexitReachTheCallerAfterTheOtherCalls(t *testing.T) {
 						t.Errorf("%s: recovered %v after %d other calls returned, want %v after 2", name, got, returned.Load(), want)
 					}
 				}()
-				leaving, leave := context.WithCancel(patient(t))
+				leaving, leave := context.WithCancel(testkit.Within(t, testkit.Patience))
 				err := spread(t.Context(), conn, func(context.Context, string) error {
 					if calls.Add(1) < 3 {
 						<-leaving.Done()
@@ -94,7 +94,7 @@ func TestPanicAndGoexitReachTheCallerAfterTheOtherCalls(t *testing.T) {
 
 func TestNestedFanOutsDoNotShareTheLimit(t *testing.T) {
 	const limit = 128
-	ctx, conn := patient(t), idleFleet(t, limit, `,"replicas":4,"owners":2`)
+	ctx, conn := testkit.Within(t, testkit.Patience), idleFleet(t, limit, `,"replicas":4,"owners":2`)
 	var outer sync.WaitGroup
 	outer.Add(limit)
 	var inner atomic.Int32

@@ -42,7 +42,7 @@ var spreaders = map[string]spreader{
 // reach returns the servers that answered, in ascending order.
 func (f *fleet) reach(t *testing.T, spread spreader) (reached []string, err error) {
 	var mu sync.Mutex
-	err = spread(patient(t), f.conn, func(ctx context.Context, backend string) error {
+	err = spread(testkit.Within(t, testkit.Patience), f.conn, func(ctx context.Context, backend string) error {
 		server, err := f.call(ctx)
 		if err != nil {
 			return err
@@ -125,7 +125,7 @@ func TestWorkInsideACallCanGoElsewhere(t *testing.T) {
 			}
 			return err
 		}
-		err := fanout.ToAll(patient(t), outer.conn, func(ctx context.Context, _ string) error {
+		err := fanout.ToAll(testkit.Within(t, testkit.Patience), outer.conn, func(ctx context.Context, _ string) error {
 			return errors.Join(
 				fanout.ByKey(ctx, inner.conn, method, testkit.Keys(50), itself, func(ctx context.Context, part []string) error { return wantOwner(ctx, part[0]) }),
 				fanout.ToOwners(ctx, inner.conn, method, "alice", func(ctx context.Context, _ string) error { return wantOwner(ctx, "alice") }),
@@ -144,15 +144,16 @@ func TestWorkThatCannotBeginSaysWhy(t *testing.T) {
 	_ = closed.conn.Close()
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
+	plain := testkit.Dial(t, "passthrough:///"+working.servers["node-0"].Addr, "{}")
 	for _, test := range []struct {
 		ctx  context.Context
 		conn *grpc.ClientConn
 		code codes.Code
 		text string
 	}{
-		{patient(t), empty.conn, codes.Unavailable, "no backends"},
-		{patient(t), closed.conn, codes.Canceled, "closed"},
-		{patient(t), testkit.Dial(t, "passthrough:///"+working.servers["node-0"].Addr, "{}"), codes.FailedPrecondition, "another policy"},
+		{testkit.Within(t, testkit.Patience), empty.conn, codes.Unavailable, "no backends"},
+		{testkit.Within(t, testkit.Patience), closed.conn, codes.Canceled, "closed"},
+		{testkit.Within(t, testkit.Patience), plain, codes.FailedPrecondition, "another policy"},
 		{cancelled, working.conn, codes.Canceled, "context canceled"},
 	} {
 		for name, spread := range spreaders {
@@ -182,7 +183,7 @@ func TestOneFailureCancelsNothingAndCanBeUnwrapped(t *testing.T) {
 	f := startFleet(t, 3, `,"owners":3`)
 	for name, spread := range spreaders {
 		var first sync.Once
-		err := spread(patient(t), f.conn, func(ctx context.Context, _ string) (err error) {
+		err := spread(testkit.Within(t, testkit.Patience), f.conn, func(ctx context.Context, _ string) (err error) {
 			if first.Do(func() { err = &fs.PathError{Op: "read", Path: "shard", Err: fs.ErrClosed} }); err == nil {
 				_, err = f.call(ctx)
 			}

@@ -76,7 +76,7 @@ func (f *fleet) list(endpoints []resolver.Endpoint) {
 
 func (f *fleet) view(t *testing.T) *consistenthash.View {
 	t.Helper()
-	view, err := consistenthash.ViewOf(patient(t), f.conn)
+	view, err := consistenthash.ViewOf(testkit.Within(t, testkit.Patience), f.conn)
 	testkit.Must(t, err)
 	return view.ForMethod(method)
 }
@@ -125,7 +125,7 @@ func (f *fleet) send(t *testing.T, keys []string) delivery {
 	d := delivery{parts: map[string][][]string{}, server: map[string]string{}, attempts: map[string]int{}}
 	var mu sync.Mutex
 	var accounted []string
-	d.err = fanout.ByKey(patient(t), f.conn, method, keys, itself, func(ctx context.Context, part []string) error {
+	d.err = fanout.ByKey(testkit.Within(t, testkit.Patience), f.conn, method, keys, itself, func(ctx context.Context, part []string) error {
 		id, arrivals := rand.Text(), new(atomic.Int32)
 		f.arrivals.Store(id, arrivals)
 		server, err := f.call(metadata.AppendToOutgoingContext(ctx, partHeader, id))
@@ -157,12 +157,6 @@ func (f *fleet) send(t *testing.T, keys []string) delivery {
 }
 
 func itself(key string) string { return key }
-
-func patient(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
 
 func failuresOf(t *testing.T, err error) []fanout.Failure {
 	t.Helper()

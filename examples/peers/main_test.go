@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"os"
 	"slices"
 	"strings"
@@ -16,15 +15,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 4*testkit.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func TestHandOverSavesEveryDatabaseRead(t *testing.T) {
 	var out strings.Builder
-	testkit.Must(t, run(patient(t), &out))
+	testkit.Must(t, run(testkit.Within(t, 4*testkit.Patience), &out))
 	_, with, _ := strings.Cut(out.String(), "With a hand-over")
 	if strings.Count(with, ": 0 database reads, 0 failed") != len(changes) {
 		t.Errorf("a change had a cost:\n%s", &out)
@@ -37,7 +30,7 @@ func TestHandOverSavesEveryDatabaseRead(t *testing.T) {
 }
 
 func TestAfterEachChangeJustItsThreeOwnersHoldAKey(t *testing.T) {
-	ctx := patient(t)
+	ctx := testkit.Within(t, 4*testkit.Patience)
 	c, err := startCache(ctx, toAllOwners)
 	testkit.Must(t, err)
 	defer c.Close()

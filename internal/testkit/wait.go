@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"context"
 	"os"
 	"testing"
 	"time"
@@ -9,6 +10,13 @@ import (
 // Patience is how long a test waits for something that must happen. It is
 // generous so that a busy machine does not fail a test.
 const Patience = 30 * time.Second
+
+// Within returns a context that ends after limit, or with the test.
+func Within(t testing.TB, limit time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	t.Cleanup(cancel)
+	return ctx
+}
 
 // Eventually waits until check returns nil, and fails the test with its last
 // error if that takes longer than [Patience].

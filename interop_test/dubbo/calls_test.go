@@ -42,8 +42,8 @@ func (w world) watch(conn *grpc.ClientConn, key string) (answers []string) {
 	ctx, cancel := context.WithTimeout(consistenthash.WithKey(w.t.Context(), dubbotest.JavaText(key)), testkit.Patience)
 	defer cancel()
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, "/"+dubbotest.Service+"/watch")
-	must(w.t, err)
-	must(w.t, stream.SendMsg(wrapperspb.String(key)))
+	testkit.Must(w.t, err)
+	testkit.Must(w.t, stream.SendMsg(wrapperspb.String(key)))
 	for {
 		var answer wrapperspb.StringValue
 		if err := stream.RecvMsg(&answer); errors.Is(err, io.EOF) {
@@ -61,7 +61,7 @@ func testKindsOfCall(w world) {
 	dubbotest.Channel(w.t, conn).Await(w.t, "Go", providers...)
 	for _, key := range testkit.Keys(20) {
 		owner, err := w.invoke(w.t.Context(), conn, "get", key)
-		must(w.t, err)
+		testkit.Must(w.t, err)
 		if answers := w.watch(conn, key); !slices.Equal(answers, []string{owner, owner, owner}) {
 			w.t.Errorf("the stream for %q had %q, want three answers from %s", key, answers, owner)
 		}
@@ -100,7 +100,7 @@ func testTokens(w world) {
 				w.watch(conn, key)
 				// A caller may be sending a token by hand.
 				_, err := w.invoke(metadata.AppendToOutgoingContext(w.t.Context(), "token", "s3cret"), conn, "get", key)
-				must(w.t, err)
+				testkit.Must(w.t, err)
 			}
 		})
 	}
@@ -132,7 +132,7 @@ func testFailureRecipe(w world) {
 	fixed := dial(static.Scheme+":///"+checked+","+unchecked, dubbotest.Service)
 	fixed.Await(w.t, "Go", checked, unchecked)
 	_, err := w.invoke(w.t.Context(), direct, "withdraw", "key")
-	must(w.t, err)
+	testkit.Must(w.t, err)
 	fixed.Await(w.t, "Go", unchecked)
 
 	w.checkPingsAreAnswered(unchecked)
@@ -151,7 +151,7 @@ func (w world) checkSlowCallsKeepTheirConnections(providers ...string) {
 	keys := make(map[string]string) // by owner
 	for _, key := range testkit.Keys(60) {
 		owner, err := w.invoke(w.t.Context(), conn, "get", key)
-		must(w.t, err)
+		testkit.Must(w.t, err)
 		keys[owner] = key
 	}
 	before := dials.Load()
@@ -175,18 +175,18 @@ func (w world) checkSlowCallsKeepTheirConnections(providers ...string) {
 // each 10 s. A server that minds pings hangs up at the third or fourth.
 func (w world) checkPingsAreAnswered(address string) {
 	socket, err := net.Dial("tcp", address)
-	must(w.t, err)
+	testkit.Must(w.t, err)
 	defer socket.Close()
-	must(w.t, socket.SetDeadline(time.Now().Add(testkit.Patience)))
+	testkit.Must(w.t, socket.SetDeadline(time.Now().Add(testkit.Patience)))
 	_, err = io.WriteString(socket, http2.ClientPreface)
-	must(w.t, err)
+	testkit.Must(w.t, err)
 	framer := http2.NewFramer(socket, socket)
-	must(w.t, framer.WriteSettings())
+	testkit.Must(w.t, framer.WriteSettings())
 	for range 20 {
-		must(w.t, framer.WritePing(false, [8]byte{}))
+		testkit.Must(w.t, framer.WritePing(false, [8]byte{}))
 		for answered := false; !answered; {
 			frame, err := framer.ReadFrame()
-			must(w.t, err)
+			testkit.Must(w.t, err)
 			if frame.Header().Type == http2.FrameGoAway {
 				w.t.Fatalf("the provider sent %v", frame)
 			}

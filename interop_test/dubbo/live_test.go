@@ -136,8 +136,3 @@ func (w world) awaitWarning(conn *grpc.ClientConn, texts ...string) {
 		return testkit.ContainsAll(strings.Join(warnings, "\n"), texts...)
 	})
 }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	testkit.Must(t, err)
-}

@@ -24,7 +24,7 @@ func (w world) provideInGo(query string, parameters map[string]string, options .
 		return stream.SendMsg(wrapperspb.String(address))
 	}))...)
 	registration, err := zookeeper.Register(w.t.Context(), w.target(query), zookeeper.Provider{Address: address, Parameters: parameters})
-	must(w.t, err)
+	testkit.Must(w.t, err)
 	w.t.Cleanup(registration.Close)
 	return server
 }
