@@ -240,10 +240,13 @@ func TestBadRepliesNameTheirCause(t *testing.T) {
 		pageWith(`160`, `160,"owners":99`):       "owners is 99; want a whole number from 1 to 16",
 		pageWith(`160`, `160,"methods":[{}]`):    "name is missing",
 		pageWith(`160`, `160,"placement":"new"`): `placement is "new"`,
+		pageWith(`160`, `160,"new\u009b":1`):     `as new as the client: unknown config field "new\u009b"`,
 		pageWith(`md5`, `sha\u009b`):             `keyHash is "sha\u009b"`,
 		pageWith(`"weight":1`, `"weight":1001`):  "the limit is 1000",
 		pageWith(`serving`, `new`):               `its status is "new"`,
 
+		pageWith(`160`, `160,"boundedLoad":{"new":1}`):                    `unknown config field "boundedLoad.new"`,
+		pageWith(`160`, `160,"methods":[{"name":"/a.B/","new":1}]`):       `unknown config field "methods[0].new"`,
 		`{"channels":[{"target":"\u001b[2J","fingerprint":"\u202e"},{}]}`: `"\x1b[2J"`,
 	} {
 		r := ringctl("", "shares", serveText(t, reply))

@@ -57,8 +57,12 @@ func (c pageChannel) source() (source, error) {
 	}
 	// This refuses what a newer client may know and this program does not, since a
 	// guess would name the wrong owners.
-	if _, err := lbconfig.Parse(c.Config); err != nil {
+	config, err := lbconfig.Parse(c.Config)
+	if err != nil {
 		return source{}, fmt.Errorf("the client's config: %w", err)
+	}
+	if len(config.Warnings) > 0 {
+		return source{}, fmt.Errorf("reading its config needs a ringctl as new as the client: %s", config.Warnings[0])
 	}
 	s := source{config: c.Config, target: string(c.Target), client: &client{c.Fingerprint, make(map[string]bool)}}
 	for _, b := range c.Backends {

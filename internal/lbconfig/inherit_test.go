@@ -20,8 +20,8 @@ func ruleUnder(t *testing.T, layers [3]layer) *routing.Rule {
 	text := written.Normalized()
 	for i := range rules {
 		parsed, err := Parse(text)
-		if err != nil {
-			t.Fatalf("%s: %v", text, err)
+		if err != nil || parsed.Warnings != nil {
+			t.Fatalf("%s gives %+v and the error %v", text, parsed, err)
 		}
 		effective := parsed.Effective(resolverinfo.Info{})
 		layout, err := routing.NewLayout(nil, effective.Rules(""), nil)
