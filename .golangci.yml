@@ -50,6 +50,11 @@ linters:
           deny:
             - pkg: github.com/grpchash/grpchash/balancer/consistenthash
             - pkg: github.com/grpchash/grpchash/internal/policy
+        simulated-clocks-use-memnet:
+          files: ["$test", "!**/example_*_test.go"]
+          deny:
+            - pkg: google.golang.org/grpc/test/bufconn
+              desc: its timers crash the race detector on a synctest clock
     misspell:
       mode: restricted
     nolintlint:

@@ -15,10 +15,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/resolver"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/testkit/memnet"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
@@ -26,6 +26,7 @@ import (
 // can be told exactly whether a call waits. Calls stay open, and so build load.
 type simulation struct {
 	config  consistenthash.Config
+	network memnet.Net
 	conn    *grpc.ClientConn
 	arrived chan string   // the ID of each server that gets a call
 	connect chan struct{} // lets one dial finish
@@ -91,7 +92,7 @@ func hang(ctx context.Context) (net.Conn, error) {
 }
 
 func (s *simulation) serve(t *testing.T, id string) func(context.Context) (net.Conn, error) {
-	listener := bufconn.Listen(4096)
+	listener := s.network.Listen(t, id)
 	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		s.arrived <- id
 		<-stream.Context().Done()
@@ -99,7 +100,7 @@ func (s *simulation) serve(t *testing.T, id string) func(context.Context) (net.C
 	}))
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
-	return listener.DialContext
+	return func(ctx context.Context) (net.Conn, error) { return s.network.Dial(ctx, id) }
 }
 
 // finishDials is the only time when states change, so that none does between a
