@@ -98,12 +98,10 @@ func TestRegistrationSurvives(t *testing.T) {
 		registry.Remove(path)
 		awaitNewOwner(t, registry, 0)
 	})
-	t.Run("lost data", func(t *testing.T) {
-		registry.Close()
-		server.Wipe(t)
-		server.Restart(t)
-		awaitNewOwner(t, server.Connect(t), 0)
-	})
+	registry.Close()
+	server.Wipe(t)
+	server.Restart(t)
+	t.Run("lost data", func(t *testing.T) { awaitNewOwner(t, server.Connect(t), 0) })
 }
 
 func TestCloseRemovesTheNodeOfALostSession(t *testing.T) {

@@ -74,7 +74,7 @@ func newServer(t testing.TB) *Server {
 }
 
 // Restart stops the server if it is running, starts it with the data that it
-// had, and waits until it serves.
+// had, and waits until it serves. It then runs until t ends.
 func (s *Server) Restart(t testing.TB) {
 	t.Helper()
 	s.Stop()
