@@ -3,7 +3,7 @@ module github.com/grpchash/grpchash/resolver/kubernetes
 go 1.26.2
 
 require (
-	github.com/grpchash/grpchash v0.0.0-20261230005320-75707fedf32a
+	github.com/grpchash/grpchash v0.0.0-20261230051746-075527f5fabf
 	go.uber.org/goleak v1.3.0
 	google.golang.org/grpc v1.85.0
 	k8s.io/api v0.37.2
