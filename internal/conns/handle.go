@@ -29,11 +29,15 @@ type Observer interface {
 	WentSilent()
 }
 
-// Use returns the result of a pick for a connection that is ready.
-func (h *Handle) Use() balancer.PickResult {
+// Watch tells the watchdog that a call is about to wait for an answer.
+func (h *Handle) Watch() {
 	if h.waitingSince.Load() == 0 {
 		h.startWatch()
 	}
+}
+
+// Result returns the result of a pick for a connection that is ready.
+func (h *Handle) Result() balancer.PickResult {
 	return balancer.PickResult{SubConn: *h.subConn.Load(), Done: h.done}
 }
 

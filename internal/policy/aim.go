@@ -61,7 +61,9 @@ func (p *picker) decideItem(ctx context.Context, aim *rpc.Aim, key string, tried
 	if rule.RetryElsewhere && len(tried) > 0 {
 		call.Tried = func(i int) bool { return slices.Contains(tried, p.fleet.IDOf(i)) }
 	}
-	p.decide(ctx, &d, rule, routing.KeyParts(key), call)
+	keyParts := routing.KeyParts(key)
+	p.fleet.Decide(&d, rule, keyParts, call)
+	p.reconsiderWait(ctx, &d, rule, keyParts, call)
 	return d
 }
 

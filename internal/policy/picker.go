@@ -88,8 +88,9 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		call.Tried = func(i int) bool { return tried.Reached(p.table.members[i].AddressSet) }
 	}
 	var d routing.Decision
-	p.decide(info.Ctx, &d, rule, keyParts, &call)
+	p.fleet.Decide(&d, rule, keyParts, &call)
 	if d.Verdict != routing.Go || d.Connect != routing.None {
+		p.reconsiderWait(info.Ctx, &d, rule, keyParts, &call)
 		if err := p.obstacleTo(&d, rule, values.Shard, info.FullMethodName, ""); err != nil {
 			return balancer.PickResult{}, err
 		}
@@ -104,9 +105,8 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 	return result, nil
 }
 
-// decide asks routing, and asks again if the call has no time to wait.
-func (p *picker) decide(ctx context.Context, d *routing.Decision, rule *routing.Rule, keyParts []string, call *routing.Call) {
-	p.fleet.Decide(d, rule, keyParts, call)
+// reconsiderWait asks routing again if it said to wait and the call has no time to.
+func (p *picker) reconsiderWait(ctx context.Context, d *routing.Decision, rule *routing.Rule, keyParts []string, call *routing.Call) {
 	if d.Verdict == routing.Wait && p.outOfPatience(ctx, d.Backend) {
 		call.OutOfPatience = true
 		p.fleet.Decide(d, rule, keyParts, call)
@@ -131,7 +131,7 @@ func (p *picker) obstacleTo(d *routing.Decision, rule *routing.Rule, shard *rout
 // send counts a pick that goes to a backend, and returns its result.
 func (p *picker) send(rule *routing.Rule, d *routing.Decision, keyParts []string) balancer.PickResult {
 	data := &p.table.pickData[d.Backend]
-	result := data.Use()
+	data.Watch()
 	data.picks.Add(d.Reason)
 	if d.Reason.Diverted() {
 		p.recorder.Diverted(d.Reason)
@@ -141,6 +141,7 @@ func (p *picker) send(rule *routing.Rule, d *routing.Decision, keyParts []string
 	if p.hotKeys != nil && len(keyParts) > 0 {
 		p.hotKeys.Record(d.Hash, keyParts, p.fleet.IDOf(d.Owner))
 	}
+	result := data.Result()
 	if p.table.hasCallMetadata {
 		result.Metadata = p.table.members[d.Backend].CallMetadata
 	}
