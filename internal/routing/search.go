@@ -101,6 +101,9 @@ func (s *search) amongOwners(owners []int) int {
 	}
 	var buffer OwnerBuffer
 	for _, local := range [...]bool{true, false} {
+		if local && s.fleet.local == nil {
+			continue
+		}
 		usable, passedReady := buffer[:0], s.firstReady != None
 		for _, i := range owners {
 			if s.fleet.isLocal(i) == local && s.consider(i) {
