@@ -81,12 +81,21 @@ func (f *fleet) view(t *testing.T) *consistenthash.View {
 	return view.ForMethod(method)
 }
 
-// connect returns when every backend has answered.
+// connect returns when every backend has answered, and is ready in the view that
+// batches are split by. Calls can reach a backend just before the view shows it.
 func (f *fleet) connect(t *testing.T) {
 	t.Helper()
 	if _, err := f.reach(t, fanout.ToAll); err != nil {
 		t.Fatal(err)
 	}
+	testkit.Eventually(t, "every backend being ready", func() error {
+		for _, backend := range f.view(t).Backends() {
+			if !backend.Ready {
+				return fmt.Errorf("%s is not", backend.ID)
+			}
+		}
+		return nil
+	})
 }
 
 // kill returns when the channel has found out.
