@@ -29,7 +29,8 @@ type Observer interface {
 	WentSilent()
 }
 
-// Watch tells the watchdog that a call is about to wait for an answer.
+// Watch tells the watchdog that a call is about to wait for an answer. It is
+// apart from Result so that both are inlined into a pick.
 func (h *Handle) Watch() {
 	if h.waitingSince.Load() == 0 {
 		h.startWatch()
