@@ -24,7 +24,7 @@ import (
 //
 // Backends are named by their identity, as [WithBackend] takes it.
 type View struct {
-	frozen   *policy.Frozen
+	state    *policy.ViewState
 	rule     *routing.Rule
 	partial  bool
 	shard    routing.Shard
@@ -54,11 +54,11 @@ func NewView(config Config, endpoints []resolver.Endpoint) (*View, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", Name, err)
 	}
-	frozen, err := policy.NewFrozen(Name, parsed, endpoints)
+	state, err := policy.NewViewState(Name, parsed, endpoints)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", Name, err)
 	}
-	return &View{frozen: frozen, rule: frozen.Fleet().Default}, nil
+	return &View{state: state, rule: state.Fleet().Default}, nil
 }
 
 var emptyView = sync.OnceValue(func() *View {
@@ -66,19 +66,19 @@ var emptyView = sync.OnceValue(func() *View {
 	return view
 })
 
-// state gives the zero View an empty fleet.
-func (v *View) state() (*policy.Frozen, *routing.Rule) {
-	if v.frozen == nil {
-		return emptyView().frozen, emptyView().rule
+// stateAndRule gives the zero View an empty fleet.
+func (v *View) stateAndRule() (*policy.ViewState, *routing.Rule) {
+	if v.state == nil {
+		return emptyView().state, emptyView().rule
 	}
-	return v.frozen, v.rule
+	return v.state, v.rule
 }
 
 // ForMethod returns the same view with the settings of a method, such as
 // "/pkg.Service/Method".
 func (v *View) ForMethod(fullMethod string) *View {
-	frozen, present := v.state()
-	rule := frozen.Fleet().ForMethod(fullMethod)
+	state, present := v.stateAndRule()
+	rule := state.Fleet().ForMethod(fullMethod)
 	if rule == present {
 		return v
 	}
@@ -123,11 +123,11 @@ func (v *View) Route(key string) Route {
 // their indices in ascending order. Keys with no route are under "".
 func (v *View) Split(keys []string) iter.Seq2[string, []int] {
 	return func(yield func(string, []int) bool) {
-		frozen, _ := v.state()
+		state, _ := v.stateAndRule()
 		// This is a counting sort, since a map of growing lists took longer than the
 		// routing. Group 0 is for no route, and group n for backend n-1.
 		groupOf := make([]int32, len(keys))
-		next := make([]int32, len(frozen.Members())+1)
+		next := make([]int32, len(state.Members())+1)
 		for i, key := range keys {
 			var d routing.Decision
 			v.decide(&d, key, nil)
@@ -148,7 +148,7 @@ func (v *View) Split(keys []string) iter.Seq2[string, []int] {
 		}
 		start = 0
 		for group, end := range next {
-			if end > start && !yield(frozen.Fleet().IDOf(group-1), sorted[start:end:end]) {
+			if end > start && !yield(state.Fleet().IDOf(group-1), sorted[start:end:end]) {
 				return
 			}
 			start = end
@@ -160,8 +160,8 @@ func (v *View) Split(keys []string) iter.Seq2[string, []int] {
 // tried backends. The Route has no Backend unless retryElsewhere is set and the
 // config lets the key go to one more.
 func (v *View) Reroute(key string, tried []string) Route {
-	frozen, rule := v.state()
-	wasTried := func(i int) bool { return slices.Contains(tried, frozen.Fleet().IDOf(i)) }
+	state, rule := v.stateAndRule()
+	wasTried := func(i int) bool { return slices.Contains(tried, state.Fleet().IDOf(i)) }
 	var d routing.Decision
 	fleet := v.decide(&d, key, wasTried)
 	if !rule.RetryElsewhere || d.Backend != routing.None && wasTried(d.Backend) {
@@ -179,16 +179,16 @@ func (v *View) Err(key string) error {
 	if d.Verdict != routing.Fail {
 		return nil
 	}
-	frozen, rule := v.state()
-	return frozen.StatusOf(rule, v.shardOrNil(), &d)
+	state, rule := v.stateAndRule()
+	return state.StatusOf(rule, v.shardOrNil(), &d)
 }
 
 func (v *View) decide(d *routing.Decision, key string, tried func(int) bool) *routing.Fleet {
-	frozen, rule := v.state()
+	state, rule := v.stateAndRule()
 	call := routing.Call{Tried: tried, InOrder: true, IgnoreLoad: true, IdleIsReady: true}
 	call.Confine(v.shardOrNil())
-	frozen.Fleet().Decide(d, rule, routing.KeyParts(key), &call)
-	return frozen.Fleet()
+	state.Fleet().Decide(d, rule, routing.KeyParts(key), &call)
+	return state.Fleet()
 }
 
 // Owners returns the key's owners, up or down. There are none if the view has no
@@ -201,23 +201,23 @@ func (v *View) Owners(key string) []string {
 const usualOwners = 3
 
 func (v *View) appendOwners(ids []string, key string) []string {
-	frozen, rule := v.state()
-	return v.appendOwnersIn(ids, frozen.Fleet().Layout, rule, key)
+	state, rule := v.stateAndRule()
+	return v.appendOwnersIn(ids, state.Fleet().Layout, rule, key)
 }
 
 // NextOwners returns the key's owners as they will be once the backends that are
 // joining serve, and those that are draining have left.
 func (v *View) NextOwners(key string) []string {
-	frozen, rule := v.state()
-	next := frozen.Fleet().Next()
+	state, rule := v.stateAndRule()
+	next := state.Fleet().Next()
 	return v.appendOwnersIn(nil, next, next.ForMethod(rule.Name), key)
 }
 
 // Changing reports whether a backend is joining or draining. If none is, every
 // key's next owners are its owners.
 func (v *View) Changing() bool {
-	frozen, _ := v.state()
-	return frozen.Fleet().Changing
+	state, _ := v.stateAndRule()
+	return state.Fleet().Changing
 }
 
 func (v *View) appendOwnersIn(ids []string, layout *routing.Layout, rule *routing.Rule, key string) []string {
@@ -238,12 +238,12 @@ func (v *View) appendOwnersIn(ids []string, layout *routing.Layout, rule *routin
 // none that is joining, and none for a key that has no owners.
 func (v *View) Order(key string) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		frozen, rule := v.state()
+		state, rule := v.stateAndRule()
 		if !v.hasOrder(rule, key) {
 			return
 		}
-		for i := range frozen.Fleet().Order(rule, v.shardOrNil(), rule.Hash(key)) {
-			if !yield(frozen.Fleet().IDOf(i)) {
+		for i := range state.Fleet().Order(rule, v.shardOrNil(), rule.Hash(key)) {
+			if !yield(state.Fleet().IDOf(i)) {
 				return
 			}
 		}
@@ -254,19 +254,19 @@ func (v *View) Order(key string) iter.Seq[string] {
 // caller's to keep. In a shard they are its members, and those that will be once
 // the backends that are joining serve, and those that are draining have left.
 func (v *View) Backends() []Backend {
-	frozen, rule := v.state()
+	state, rule := v.stateAndRule()
 	backends := []Backend{}
-	for _, i := range frozen.Fleet().MembersNowOrNext(rule, v.shardOrNil()) {
-		member := frozen.Members()[i]
-		state := frozen.Fleet().State(i)
+	for _, i := range state.Fleet().MembersNowOrNext(rule, v.shardOrNil()) {
+		member := state.Members()[i]
+		backendState := state.Fleet().State(i)
 		backends = append(backends, Backend{
 			ID:         member.ID,
 			Addresses:  member.AddressTexts(),
 			Weight:     member.Weight,
 			Zone:       member.Zone,
 			Status:     member.Status,
-			Ready:      state.Connection() == routing.Ready,
-			TakesCalls: state.TakesCalls(),
+			Ready:      backendState.Connection() == routing.Ready,
+			TakesCalls: backendState.TakesCalls(),
 		})
 	}
 	slices.SortFunc(backends, func(a, b Backend) int { return strings.Compare(a.ID, b.ID) })
@@ -277,8 +277,8 @@ func (v *View) Backends() []Backend {
 // the context on other channels go by their keys. A view from [NewView] has no
 // channel, so it aims the calls of all.
 func (v *View) Aim(ctx context.Context, id string) context.Context {
-	frozen, _ := v.state()
-	return rpc.WithAim(ctx, frozen.Channel(), id)
+	state, _ := v.stateAndRule()
+	return rpc.WithAim(ctx, state.Channel(), id)
 }
 
 // Partial reports whether a parent policy runs other instances of this one beside
@@ -290,6 +290,6 @@ func (v *View) Partial() bool { return v.partial }
 // members, their states or the config have changed, or the policy has closed
 // because the channel has closed, gone idle or changed policy.
 func (v *View) Changed() <-chan struct{} {
-	frozen, _ := v.state()
-	return frozen.Outdated()
+	state, _ := v.stateAndRule()
+	return state.Outdated()
 }

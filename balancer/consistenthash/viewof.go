@@ -62,8 +62,8 @@ func findView(ctx context.Context, conn *grpc.ClientConn, fullMethod string) (*V
 	if conn == nil {
 		return nil, nil, status.Error(codes.InvalidArgument, "consistenthash.ViewOf: the channel is nil")
 	}
-	if known, ok := sightings.Load(conn); ok {
-		if s := known.(*sighting); s.stillHolds(conn) {
+	if known, ok := knownInstances.Load(conn); ok {
+		if s := known.(*knownInstance); s.stillHolds(conn) {
 			if view := s.currentView(); view != nil {
 				return view, s.instance, nil
 			}
@@ -78,31 +78,31 @@ func findView(ctx context.Context, conn *grpc.ClientConn, fullMethod string) (*V
 		if instance == nil {
 			continue // It has just closed, and another takes its place.
 		}
-		s := &sighting{instance: instance, made: time.Now()}
+		s := &knownInstance{instance: instance, made: time.Now()}
 		// Under xDS, a route can send the next call elsewhere with no word to the policy.
 		if !routing.IsXDS(conn.Target()) {
 			s.picks.Store(instance.Picks())
-			sightings.Store(conn, s)
+			knownInstances.Store(conn, s)
 			instance.AtClose(func() { forget(conn, instance) })
 		}
 		if view := s.currentView(); view != nil {
-			return &View{frozen: view.frozen, rule: view.rule, partial: instance.HasSiblings()}, instance, nil
+			return &View{state: view.state, rule: view.rule, partial: instance.HasSiblings()}, instance, nil
 		}
 	}
 }
 
-// sightings maps a *grpc.ClientConn to its *sighting.
-var sightings sync.Map
+// knownInstances maps a *grpc.ClientConn to its *knownInstance.
+var knownInstances sync.Map
 
-// forget drops the channel's sighting of an instance, whichever probe made it.
+// forget drops the channel's knownInstance of an instance, whichever probe made it.
 func forget(conn *grpc.ClientConn, instance *policy.Balancer) {
-	if known, ok := sightings.Load(conn); ok && known.(*sighting).instance == instance {
-		sightings.CompareAndDelete(conn, known)
+	if known, ok := knownInstances.Load(conn); ok && known.(*knownInstance).instance == instance {
+		knownInstances.CompareAndDelete(conn, known)
 	}
 }
 
-// A sighting is the policy instance that last answered a channel's probe.
-type sighting struct {
+// A knownInstance is the policy instance that last answered a channel's probe.
+type knownInstance struct {
 	instance *policy.Balancer
 	made     time.Time
 	view     atomic.Pointer[View]
@@ -115,7 +115,7 @@ type sighting struct {
 const recheckAfter = 30 * time.Second
 
 // stillHolds reports whether the channel can be taken to use the instance, with no new probe.
-func (s *sighting) stillHolds(conn *grpc.ClientConn) bool {
+func (s *knownInstance) stillHolds(conn *grpc.ClientConn) bool {
 	if s.instance.HasSiblings() {
 		return false
 	}
@@ -133,21 +133,21 @@ func (s *sighting) stillHolds(conn *grpc.ClientConn) bool {
 	// policy. After a long gap, the picks may all be from its start.
 	picks := s.instance.Picks()
 	if s.picks.Swap(picks) == picks || unchecked > 2*recheckAfter {
-		sightings.CompareAndDelete(conn, s)
+		knownInstances.CompareAndDelete(conn, s)
 		return false
 	}
 	return true
 }
 
 // currentView returns nil if the instance has closed.
-func (s *sighting) currentView() *View {
-	frozen := s.instance.Freeze()
-	if frozen == nil {
+func (s *knownInstance) currentView() *View {
+	state := s.instance.ViewState()
+	if state == nil {
 		return nil
 	}
 	view := s.view.Load()
-	if view == nil || view.frozen != frozen {
-		view = &View{frozen: frozen, rule: frozen.Fleet().Default}
+	if view == nil || view.state != state {
+		view = &View{state: state, rule: state.Fleet().Default}
 		s.view.Store(view)
 	}
 	return view

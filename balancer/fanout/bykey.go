@@ -47,7 +47,7 @@ func ByKey[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 	if err != nil {
 		return nothingCalled(err, indices(len(items)))
 	}
-	b := &batch{conn: conn, view: view, crew: newCrew(maxCallsAtOnce)}
+	b := &batch{conn: conn, view: view, runner: newRunner(maxCallsAtOnce)}
 	b.Method, b.Keys = fullMethod, keysOf(items, key)
 	b.call = func(ctx context.Context, j *job) error { return call(ctx, itemsAt(items, j.items)) }
 	b.sendFirst(ctx)
@@ -58,10 +58,10 @@ func ByKey[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 // A batch is one use of ByKey. Only its caller's goroutine changes it.
 type batch struct {
 	rpc.Batch
-	conn *grpc.ClientConn
-	view *consistenthash.View
-	call func(context.Context, *job) error
-	crew *crew
+	conn   *grpc.ClientConn
+	view   *consistenthash.View
+	call   func(context.Context, *job) error
+	runner *runner
 
 	// tried has the backends on which each item has failed. It is nil until one has.
 	tried    [][]string
@@ -104,18 +104,18 @@ func (b *batch) send(ctx context.Context, backend string, items []int) {
 		// It is a copy, since a picker may read it at any time.
 		j.part.Tried = itemsAt(b.tried, items)
 	}
-	b.crew.start(ctx, b.view, j, b.call)
+	b.runner.start(ctx, b.view, j, b.call)
 }
 
 // finish returns when every item has succeeded or failed.
 func (b *batch) finish(ctx context.Context) {
 	var roundDue <-chan time.Time
-	for b.crew.running > 0 {
+	for b.runner.running > 0 {
 		startRound := false
 		select {
-		case j := <-b.crew.ended:
-			b.settle(ctx, b.crew.collect(j))
-			startRound = b.crew.running == 0
+		case j := <-b.runner.ended:
+			b.settle(ctx, b.runner.collect(j))
+			startRound = b.runner.running == 0
 		case <-roundDue:
 			startRound = true
 		}

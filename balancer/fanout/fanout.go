@@ -90,7 +90,7 @@ func ToAll(ctx context.Context, conn *grpc.ClientConn, call func(ctx context.Con
 const anyKey = "key"
 
 func callEach(ctx context.Context, view *consistenthash.View, backends []string, call func(context.Context, string) error) []Failure {
-	c := newCrew(len(backends))
+	c := newRunner(len(backends))
 	for _, backend := range backends {
 		c.start(ctx, view, &job{backend: backend}, func(ctx context.Context, j *job) error { return call(ctx, j.backend) })
 	}

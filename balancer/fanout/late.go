@@ -80,7 +80,7 @@ func (l *lateCalls) contextFor(backend string) context.Context {
 func (l *lateCalls) letRun(q *quorum) {
 	l.detach()
 	l.cancelBrief()
-	c := q.crew
+	c := q.runner
 	if c.running == 0 {
 		l.cancelAll()
 		return

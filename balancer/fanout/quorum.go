@@ -35,11 +35,11 @@ func Write[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 	}
 	late := newLateCalls(ctx, conn)
 	defer late.letRun(q)
-	q.crew.cancelOthers = late.cancelAll
+	q.runner.cancelOthers = late.cancelAll
 	for backend, s := range q.open {
 		// A late call must not see what the caller does to items afterwards.
 		part := itemsAt(items, s.items)
-		q.crew.start(late.contextFor(backend), q.view, &s.job, func(ctx context.Context, _ *job) error {
+		q.runner.start(late.contextFor(backend), q.view, &s.job, func(ctx context.Context, _ *job) error {
 			return call(ctx, backend, part)
 		})
 	}
@@ -58,12 +58,12 @@ func Read[T, R any](ctx context.Context, conn *grpc.ClientConn, fullMethod strin
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	q.crew.cancelOthers = cancel
+	q.runner.cancelOthers = cancel
 	resultOf := make(map[string]*R, len(q.open))
 	for backend, s := range q.open {
 		part, result := itemsAt(items, s.items), new(R)
 		resultOf[backend] = result
-		q.crew.start(ctx, q.view, &s.job, func(ctx context.Context, _ *job) (err error) {
+		q.runner.start(ctx, q.view, &s.job, func(ctx context.Context, _ *job) (err error) {
 			*result, err = call(ctx, backend, part)
 			return err
 		})
@@ -75,9 +75,9 @@ func Read[T, R any](ctx context.Context, conn *grpc.ClientConn, fullMethod strin
 
 // A quorum is one use of Write or Read.
 type quorum struct {
-	view *consistenthash.View
-	crew *crew
-	open map[string]*share // by backend, until its job has been collected
+	view   *consistenthash.View
+	runner *runner
+	open   map[string]*share // by backend, until its job has been collected
 	// Each item has a count among its owners, and one among its next owners.
 	now, next []count
 }
@@ -129,7 +129,7 @@ func newQuorum[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod str
 	for _, s := range q.open {
 		s.items = union(s.now, s.next)
 	}
-	q.crew = newCrew(len(q.open))
+	q.runner = newRunner(len(q.open))
 	return q, nil
 }
 
@@ -217,7 +217,7 @@ func (q *quorum) await(succeeded func(backend string)) error {
 
 // collect waits for a job to end, and counts it.
 func (q *quorum) collect() *job {
-	j := q.crew.collect(<-q.crew.ended)
+	j := q.runner.collect(<-q.runner.ended)
 	s := q.open[j.backend]
 	delete(q.open, j.backend)
 	tally(q.now, s.now, j.err)

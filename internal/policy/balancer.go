@@ -33,9 +33,9 @@ type Balancer struct {
 	siblings *siblings
 	stop     context.CancelFunc // ends the instance's goroutines
 
-	picker atomic.Pointer[picker] // the latest; nil after Close
-	frozen atomic.Pointer[Frozen] // nil until someone asks for it again
-	split  atomic.Bool
+	picker    atomic.Pointer[picker]    // the latest; nil after Close
+	viewState atomic.Pointer[ViewState] // nil until someone asks for it again
+	split     atomic.Bool
 
 	// Only gRPC's calls, which come one at a time, use this.
 	counters traffic.Pool
@@ -80,7 +80,7 @@ func New(name string, cc balancer.ClientConn, opts balancer.BuildOptions) *Balan
 		defer b.mu.Unlock()
 		b.republishLocked()
 	}}
-	b.trouble.Store(new(trouble))
+	b.resolverErrors.Store(new(resolverErrors))
 	b.table = newTable(emptyPlan(), b.conns)
 	b.picker.Store(b.newPickerLocked())
 	if opts.Target.URL.Scheme == "dns" {
@@ -117,11 +117,11 @@ func (b *Balancer) UpdateClientConnState(state balancer.ClientConnState) error {
 		b.recorder.Rebuilt()
 	}
 	b.warnings = slices.Concat(plan.configWarnings, plan.listWarnings, info.Warnings)
-	var remaining trouble
+	var remaining resolverErrors
 	if info.WhyEmpty != "" {
 		remaining.resolverErr = errors.New(info.WhyEmpty)
 	}
-	b.trouble.Store(&remaining)
+	b.resolverErrors.Store(&remaining)
 	b.installLocked(next, departed)
 	b.mu.Unlock()
 
@@ -161,7 +161,7 @@ func (b *Balancer) installLocked(next *table, departed []*conns.Conn) {
 		b.lacksDialOptions.Store(false)
 	}
 	if next.routesLike(&previous.plan) {
-		b.publishTroubleLocked()
+		b.publishResolverErrorsLocked()
 		return
 	}
 	b.restartRecentLocked()
@@ -173,9 +173,9 @@ func (b *Balancer) refuse(cause error) error {
 	logger.Errorf("%q: update refused: %v", b.target, cause)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.trouble.Store(&trouble{refusal: cause})
+	b.resolverErrors.Store(&resolverErrors{refusal: cause})
 	b.updates.Refused++
-	b.publishTroubleLocked()
+	b.publishResolverErrorsLocked()
 	return fmt.Errorf("%s: %w: %w", b.name, cause, balancer.ErrBadResolverState)
 }
 
@@ -183,8 +183,8 @@ func (b *Balancer) refuse(cause error) error {
 func (b *Balancer) ResolverError(err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.trouble.Store(&trouble{resolverErr: err, refusal: b.trouble.Load().refusal})
-	b.publishTroubleLocked()
+	b.resolverErrors.Store(&resolverErrors{resolverErr: err, refusal: b.resolverErrors.Load().refusal})
+	b.publishResolverErrorsLocked()
 }
 
 // Close ends the connections and every timer.
@@ -199,7 +199,7 @@ func (b *Balancer) Close() {
 	empty := newTable(emptyPlan(), b.conns)
 	departed := b.table.departedIn(empty)
 	b.installLocked(empty, departed)
-	b.thawLocked()
+	b.outdateViewsLocked()
 	close(last.replaced)
 	if b.atClose != nil {
 		b.atClose()

@@ -14,8 +14,8 @@ import (
 
 var errNoBackends = errors.New("the resolver gave no backends")
 
-// trouble is what has gone wrong since the resolver's last good update.
-type trouble struct {
+// resolverErrors is what has gone wrong since the resolver's last good update.
+type resolverErrors struct {
 	resolverErr error
 	refusal     error // of its latest update
 }
@@ -52,7 +52,7 @@ type unavailableError struct {
 
 func (e *unavailableError) Error() string {
 	message := e.name + ": " + e.problem()
-	if err := e.trouble.Load().resolverErr; err != nil {
+	if err := e.resolverErrors.Load().resolverErr; err != nil {
 		message += "; resolver error: " + err.Error()
 	}
 	return message
@@ -62,7 +62,7 @@ func (e *unavailableError) problem() string {
 	backends := len(e.table.slots)
 	switch e.cause {
 	case routing.CauseNoBackends:
-		if err := e.trouble.Load().refusal; err != nil {
+		if err := e.resolverErrors.Load().refusal; err != nil {
 			return "the resolver's list was refused: " + err.Error()
 		}
 		if backends > 0 {

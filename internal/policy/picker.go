@@ -25,7 +25,7 @@ type shared struct {
 	conns    *conns.Group
 	recorder *traffic.Recorder
 
-	trouble          atomic.Pointer[trouble] // never nil
+	resolverErrors   atomic.Pointer[resolverErrors] // never nil
 	failedPicks      traffic.FailureCounter
 	lacksDialOptions atomic.Bool
 	keylessCalls     atomic.Int32 // up to firstCalls

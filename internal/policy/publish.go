@@ -22,15 +22,15 @@ func (b *Balancer) PublishLocked() {
 	b.recorder.SetBackends(&b.counts)
 	b.republishLocked()
 	// Only now, so that whoever hears of the change finds calls routed by it.
-	b.thawLocked()
+	b.outdateViewsLocked()
 }
 
-// publishTroubleLocked shows the resolver's latest trouble, or that it is over. A
-// frozen state routes as before, so it is outdated only if it has no backends.
-func (b *Balancer) publishTroubleLocked() {
+// publishResolverErrorsLocked shows the latest errors of the resolver, or that they are over.
+// Views route as before, so they are outdated only if they have no backends.
+func (b *Balancer) publishResolverErrorsLocked() {
 	b.republishLocked()
 	if len(b.table.slots) == 0 {
-		b.thawLocked()
+		b.outdateViewsLocked()
 	}
 }
 

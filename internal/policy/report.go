@@ -60,10 +60,10 @@ func (b *Balancer) report() (r Report, live bool) {
 		State:       b.channelStateLocked(),
 		Config:      t.config,
 		Warnings:    slices.Clone(b.warnings),
-		ResolverErr: b.trouble.Load().resolverErr,
-		Refusal:     b.trouble.Load().refusal,
+		ResolverErr: b.resolverErrors.Load().resolverErr,
+		Refusal:     b.resolverErrors.Load().refusal,
 		Updates:     b.updates,
-		Fleet:       b.frozenFleetLocked(),
+		Fleet:       b.fixedFleetLocked(),
 		InFlight:    t.InFlight(),
 		Recent:      b.recent,
 	}

@@ -122,8 +122,8 @@ func NewFleet(l *Layout, states []State, load FixedLoad) Fleet {
 	return f
 }
 
-// Freeze returns a copy whose states never change, and which has no load.
-func (f *Fleet) Freeze() Fleet {
+// FixedCopy returns a copy whose states never change, and which has no load.
+func (f *Fleet) FixedCopy() Fleet {
 	states := make([]State, len(f.States))
 	for i := range states {
 		states[i] = f.State(i)

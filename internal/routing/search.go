@@ -7,13 +7,13 @@ import (
 	"time"
 )
 
-// maxHastyDials is how many backends a call may pass without having waited long
+// maxQuickPasses is how many backends a call may pass without having waited long
 // for them, before it dials no more. Without it a short deadline or a short grace
 // would have one call dial the whole fleet.
-const maxHastyDials = 3
+const maxQuickPasses = 3
 
-// isHasty reports whether passing a backend in state s counts toward maxHastyDials.
-func (r *Rule) isHasty(s State) bool {
+// isQuickPass reports whether passing a backend in state s counts toward maxQuickPasses.
+func (r *Rule) isQuickPass(s State) bool {
 	const longWait = 100 * time.Millisecond
 	return s == ConnectingInGrace || s == ConnectingPastGrace && r.ConnectGrace < longWait
 }
@@ -31,7 +31,7 @@ type search struct {
 	firstPending int // connecting or idle
 	awaited      int // worth waiting for, so the search ends there
 	connect      int
-	hastyPasses  int
+	quickPasses  int
 }
 
 // chooseForKey takes an owner if it can, and else the first backend after them
@@ -143,7 +143,7 @@ func (s *search) pastOwners(hash uint32, owners []int) int {
 	ready := f.Counts.Of(Ready)
 	onlyStatesMatter := s.call.Tried == nil && (!r.BoundedLoad.On || ready == 0) || ready+f.Counts.Connecting()+f.Counts.Of(Idle) == 0
 	// A call that may pass backends in haste must count them before it dials one.
-	countsPasses := f.Counts.Of(Idle) > 0 && (s.call.OutOfPatience || r.isHasty(ConnectingPastGrace))
+	countsPasses := f.Counts.Of(Idle) > 0 && (s.call.OutOfPatience || r.isQuickPass(ConnectingPastGrace))
 	if r.reach >= f.present && onlyStatesMatter && !countsPasses {
 		if i := s.skipAhead(hash); i != None && s.consider(i) {
 			return i
@@ -220,13 +220,13 @@ func (s *search) consider(i int) bool {
 
 func (s *search) passPending(i int, state State, tried bool) {
 	keepFirst(&s.firstPending, i)
-	if s.rule.isHasty(state) {
-		s.hastyPasses++
+	if s.rule.isQuickPass(state) {
+		s.quickPasses++
 	}
 	if tried || s.awaited != None {
 		return
 	}
-	if state == Idle && s.hastyPasses < maxHastyDials {
+	if state == Idle && s.quickPasses < maxQuickPasses {
 		keepFirst(&s.connect, i)
 	}
 	// A call that has passed a full backend never waits: it looks past those that

@@ -66,9 +66,9 @@ func (f *Fleet) decideInShard(d *Decision, r *Rule, hash uint32, call *Call) {
 func (f *Fleet) spreadInShard(d *Decision, r *Rule, call *Call) {
 	anywhere := *r
 	anywhere.Owners, anywhere.reach = 1, unlimited
-	hasty := *call
-	hasty.OutOfPatience = true
-	f.decideInShard(d, &anywhere, rand.Uint32(), &hasty)
+	impatient := *call
+	impatient.OutOfPatience = true
+	f.decideInShard(d, &anywhere, rand.Uint32(), &impatient)
 	if d.Verdict == Go && f.State(d.Owner) == Idle {
 		d.Connect = d.Owner // Or on a lazy channel all would use the first to connect.
 	}

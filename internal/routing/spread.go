@@ -40,7 +40,7 @@ func (f *Fleet) spread(r *Rule, call *Call) Decision {
 	}
 	// gRFC A76: such calls dial one backend at a time, or all would use the first.
 	if f.Counts.Of(Idle) > 0 && ready < spreadWidth && f.Counts.Of(ConnectingInGrace) == 0 &&
-		f.Counts.Connecting() < maxHastyDials && f.State(first) == Idle {
+		f.Counts.Connecting() < maxQuickPasses && f.State(first) == Idle {
 		d.Connect = first
 	}
 	return d
@@ -80,11 +80,11 @@ func (f *Fleet) awaitAny(r *Rule, call *Call) Decision {
 		return failure(CauseAllDown)
 	}
 	inGrace := f.Counts.Of(ConnectingInGrace)
-	hasty := inGrace
-	if r.isHasty(ConnectingPastGrace) {
-		hasty = connecting
+	quickPasses := inGrace
+	if r.isQuickPass(ConnectingPastGrace) {
+		quickPasses = connecting
 	}
-	dial := idle > 0 && (inGrace == 0 || call.OutOfPatience) && hasty < maxHastyDials
+	dial := idle > 0 && (inGrace == 0 || call.OutOfPatience) && quickPasses < maxQuickPasses
 	pending := func(i int) bool { return dial && f.State(i) == Idle || !dial && f.State(i).IsConnecting() }
 	d := Decision{Verdict: Wait, Backend: None, Owner: None, FirstReady: None, Connect: None}
 	if call.Tried != nil {

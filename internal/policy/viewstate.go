@@ -14,27 +14,27 @@ import (
 	"github.com/grpchash/grpchash/internal/rpc"
 )
 
-// A Frozen is an instance's members and their states at one moment.
-type Frozen struct{ picker }
+// A ViewState is an instance's members and their states at one moment.
+type ViewState struct{ picker }
 
-// Freeze returns the present state, or nil if the instance has closed. It copies
+// ViewState returns the present state, or nil if the instance has closed. It copies
 // the states, so one is made only when someone asks, and is kept until it is outdated.
-func (b *Balancer) Freeze() *Frozen {
-	if frozen := b.frozen.Load(); frozen != nil {
-		return frozen
+func (b *Balancer) ViewState() *ViewState {
+	if state := b.viewState.Load(); state != nil {
+		return state
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.frozen.Load() == nil && b.picker.Load() != nil {
-		frozen := &Frozen{picker{shared: b.shared, table: b.table, replaced: make(chan struct{})}}
-		frozen.fleet = b.frozenFleetLocked()
-		b.frozen.Store(frozen)
+	if b.viewState.Load() == nil && b.picker.Load() != nil {
+		state := &ViewState{picker{shared: b.shared, table: b.table, replaced: make(chan struct{})}}
+		state.fleet = b.fixedFleetLocked()
+		b.viewState.Store(state)
 	}
-	return b.frozen.Load()
+	return b.viewState.Load()
 }
 
-// NewFrozen returns the state of an instance that has connected to every backend.
-func NewFrozen(name string, config *lbconfig.Config, endpoints []resolver.Endpoint) (*Frozen, error) {
+// NewViewState returns the state of an instance that has connected to every backend.
+func NewViewState(name string, config *lbconfig.Config, endpoints []resolver.Endpoint) (*ViewState, error) {
 	p, err := newPlan("", config, resolver.State{Endpoints: endpoints}, nil)
 	if err != nil {
 		return nil, err
@@ -43,21 +43,21 @@ func NewFrozen(name string, config *lbconfig.Config, endpoints []resolver.Endpoi
 	for i, member := range p.members {
 		states[i] = routing.Ready.Under(member.Status)
 	}
-	frozen := &Frozen{picker{shared: &shared{name: name}, table: newTable(p, nil)}}
-	frozen.fleet = routing.NewFleet(p.layout, states, routing.FixedLoad{})
-	frozen.trouble.Store(new(trouble))
-	return frozen, nil
+	state := &ViewState{picker{shared: &shared{name: name}, table: newTable(p, nil)}}
+	state.fleet = routing.NewFleet(p.layout, states, routing.FixedLoad{})
+	state.resolverErrors.Store(new(resolverErrors))
+	return state, nil
 }
 
-func (b *Balancer) frozenFleetLocked() routing.Fleet {
+func (b *Balancer) fixedFleetLocked() routing.Fleet {
 	fleet := b.table.fleet(b.counts)
-	return fleet.Freeze()
+	return fleet.FixedCopy()
 }
 
-// thawLocked outdates the frozen state.
-func (b *Balancer) thawLocked() {
-	if frozen := b.frozen.Swap(nil); frozen != nil {
-		close(frozen.replaced)
+// outdateViewsLocked outdates the state state.
+func (b *Balancer) outdateViewsLocked() {
+	if state := b.viewState.Swap(nil); state != nil {
+		close(state.replaced)
 	}
 }
 
@@ -80,25 +80,25 @@ func (b *Balancer) Picks() (total uint64) {
 }
 
 // Fleet returns what routing decides by.
-func (f *Frozen) Fleet() *routing.Fleet { return &f.fleet }
+func (s *ViewState) Fleet() *routing.Fleet { return &s.fleet }
 
 // Members returns the backends, indexed like the fleet's. They must not be changed.
-func (f *Frozen) Members() []membership.Backend { return f.table.members }
+func (s *ViewState) Members() []membership.Backend { return s.table.members }
 
-// Channel returns nil for a state that [NewFrozen] made.
-func (f *Frozen) Channel() *rpc.Channel {
-	if f.id == 0 {
+// Channel returns nil for a state that [NewViewState] made.
+func (s *ViewState) Channel() *rpc.Channel {
+	if s.id == 0 {
 		return nil
 	}
-	return &f.channel
+	return &s.channel
 }
 
 // Outdated returns a channel that is closed once the instance routes otherwise, or closes.
-func (f *Frozen) Outdated() <-chan struct{} { return f.replaced }
+func (s *ViewState) Outdated() <-chan struct{} { return s.replaced }
 
 // StatusOf returns the error that a caller gets from a decision to fail.
-func (f *Frozen) StatusOf(rule *routing.Rule, shard *routing.Shard, d *routing.Decision) error {
-	err := f.errorFor(rule, shard, d, "")
+func (s *ViewState) StatusOf(rule *routing.Rule, shard *routing.Shard, d *routing.Decision) error {
+	err := s.errorFor(rule, shard, d, "")
 	if unavailable, ok := errors.AsType[*unavailableError](err); ok {
 		return status.Error(codes.Unavailable, unavailable.Error())
 	}

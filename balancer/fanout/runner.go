@@ -16,9 +16,9 @@ const maxCallsAtOnce = 128
 
 var logger = grpclog.Component("fanout")
 
-// A crew makes the calls of one fan-out concurrently, and hands each that has
+// A runner makes the calls of one fan-out concurrently, and hands each that has
 // ended to the goroutine that started it.
-type crew struct {
+type runner struct {
 	places  chan struct{} // a semaphore
 	ended   chan *job
 	aborted atomic.Bool
@@ -41,13 +41,13 @@ type job struct {
 	panicValue any
 }
 
-// newCrew returns a crew in which so many jobs can end though nobody waits for them.
-func newCrew(jobs int) *crew {
-	return &crew{places: make(chan struct{}, maxCallsAtOnce), ended: make(chan *job, jobs)}
+// newRunner returns a runner in which so many jobs can end though nobody waits for them.
+func newRunner(jobs int) *runner {
+	return &runner{places: make(chan struct{}, maxCallsAtOnce), ended: make(chan *job, jobs)}
 }
 
 // start runs call with a context that is aimed at the job's backend.
-func (c *crew) start(ctx context.Context, view *consistenthash.View, j *job, call func(context.Context, *job) error) {
+func (c *runner) start(ctx context.Context, view *consistenthash.View, j *job, call func(context.Context, *job) error) {
 	c.running++
 	// A call that waits for a connection gives up its place, or black holes would fill them all.
 	j.part.OnWait = func() { c.freePlace(j) }
@@ -69,7 +69,7 @@ func (c *crew) start(ctx context.Context, view *consistenthash.View, j *job, cal
 	}()
 }
 
-func (c *crew) takePlace(ctx context.Context, j *job) error {
+func (c *runner) takePlace(ctx context.Context, j *job) error {
 	// A select with one case is much cheaper, and there is usually a place.
 	select {
 	case c.places <- struct{}{}:
@@ -84,14 +84,14 @@ func (c *crew) takePlace(ctx context.Context, j *job) error {
 	return errIfEnded(ctx)
 }
 
-func (c *crew) freePlace(j *job) {
+func (c *runner) freePlace(j *job) {
 	if j.holdsPlace.Swap(false) {
 		<-c.places
 	}
 }
 
 // abort is given nil for a runtime.Goexit.
-func (c *crew) abort(j *job, panicValue any) {
+func (c *runner) abort(j *job, panicValue any) {
 	c.aborted.Store(true)
 	j.panicValue = panicValue
 	if panicValue != nil {
@@ -102,7 +102,7 @@ func (c *crew) abort(j *job, panicValue any) {
 
 // collect takes a job that has come from c.ended. If its call did not return,
 // collect waits for the others, and then ends the caller's goroutine in the same way.
-func (c *crew) collect(j *job) *job {
+func (c *runner) collect(j *job) *job {
 	c.running--
 	if j.returned && !c.aborted.Load() {
 		return j
