@@ -33,9 +33,9 @@ type Balancer struct {
 	siblings *siblings
 	stop     context.CancelFunc // ends the instance's goroutines
 
-	picker    atomic.Pointer[picker]    // the latest; nil after Close
-	viewState atomic.Pointer[ViewState] // nil until someone asks for it again
-	split     atomic.Bool
+	picker atomic.Pointer[picker] // the latest; nil after Close
+	views  viewCache
+	split  atomic.Bool
 
 	// Only gRPC's calls, which come one at a time, use this.
 	counters traffic.Pool

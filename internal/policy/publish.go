@@ -8,6 +8,7 @@ import (
 
 // SetStateLocked implements conns.Owner.
 func (b *Balancer) SetStateLocked(slot int) {
+	b.holdViewsLocked() // Pickers share the table, so they see the new state at once.
 	t := b.table
 	b.counts.Add(t.layout, slot, routing.State(t.states[slot].Load()), -1)
 	b.counts.Add(t.layout, slot, t.mirrorLocked(slot), 1)
@@ -18,10 +19,10 @@ func (b *Balancer) ReadyLocked() int { return b.counts.Of(routing.Ready) }
 
 // PublishLocked publishes a picker that may route differently. It implements conns.Owner.
 func (b *Balancer) PublishLocked() {
+	b.holdViewsLocked()
 	b.keepConnectedLocked()
 	b.recorder.SetBackends(&b.counts)
 	b.republishLocked()
-	// Only now, so that whoever hears of the change finds calls routed by it.
 	b.outdateViewsLocked()
 }
 

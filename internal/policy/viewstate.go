@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
@@ -14,23 +15,31 @@ import (
 	"github.com/grpchash/grpchash/internal/rpc"
 )
 
-// A ViewState is an instance's members and their states at one moment.
+// A ViewState is what a view reads: an instance's members and their states at one moment.
 type ViewState struct{ picker }
 
-// ViewState returns the present state, or nil if the instance has closed. It copies
-// the states, so one is made only when someone asks, and is kept until it is outdated.
+// A viewCache keeps the latest [ViewState]. One copies every backend's state, so
+// it is made only when someone asks, and is kept until it is outdated.
+type viewCache struct {
+	// latest is guarded by the balancer's mutex.
+	latest *ViewState
+	// settled is latest, for readers that take no lock. It is nil while a change is under way.
+	settled atomic.Pointer[ViewState]
+}
+
+// ViewState returns the present state, or nil if the instance has closed. It is
+// never older than the state by which an earlier call was picked.
 func (b *Balancer) ViewState() *ViewState {
-	if state := b.viewState.Load(); state != nil {
+	if state := b.views.settled.Load(); state != nil {
 		return state
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.viewState.Load() == nil && b.picker.Load() != nil {
-		state := &ViewState{picker{shared: b.shared, table: b.table, replaced: make(chan struct{})}}
-		state.fleet = b.fixedFleetLocked()
-		b.viewState.Store(state)
+	if b.views.latest == nil && b.picker.Load() != nil {
+		b.views.latest = &ViewState{picker{shared: b.shared, table: b.table, fleet: b.fixedFleetLocked(), replaced: make(chan struct{})}}
 	}
-	return b.viewState.Load()
+	b.views.settled.Store(b.views.latest)
+	return b.views.latest
 }
 
 // NewViewState returns the state of an instance that has connected to every backend.
@@ -54,10 +63,17 @@ func (b *Balancer) fixedFleetLocked() routing.Fleet {
 	return fleet.FixedCopy()
 }
 
-// outdateViewsLocked outdates the state state.
+// holdViewsLocked must come before picks can see a change. Whoever asks for a view
+// then waits for the mutex, and so for the change to be complete.
+func (b *Balancer) holdViewsLocked() { b.views.settled.Store(nil) }
+
+// outdateViewsLocked must come after picks can see a change, so that whoever hears
+// of it finds calls routed by it.
 func (b *Balancer) outdateViewsLocked() {
-	if state := b.viewState.Swap(nil); state != nil {
-		close(state.replaced)
+	b.holdViewsLocked()
+	if b.views.latest != nil {
+		close(b.views.latest.replaced)
+		b.views.latest = nil
 	}
 }
 
