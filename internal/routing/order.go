@@ -26,7 +26,7 @@ func (l *Layout) OwnersOf(r *Rule, shard *Shard, hash uint32, buffer *OwnerBuffe
 		return buffer[:1]
 	default:
 		owners := buffer[:min(r.Owners, l.present)]
-		r.firstInRounds(hash, owners)
+		r.firstInRounds(hash, owners, nil)
 		if r.zones != nil && len(owners) > len(r.zones.sizes) {
 			r.zones.promote(owners, len(owners))
 		}
@@ -87,15 +87,18 @@ func (l *Layout) WithinReach(r *Rule, shard *Shard, hash uint32, backend int) bo
 }
 
 // firstInRounds fills chosen with the backends that so many owners of hash would
-// be, in the ring's order. The ring must have that many.
-func (r *Rule) firstInRounds(hash uint32, chosen []int) {
+// be, in the ring's order. The ring must have that many, and t must be empty or nil.
+func (r *Rule) firstInRounds(hash uint32, chosen []int, t *tallies) {
 	found := 0
 	z := r.zones
 	if z == nil {
 		r.ring.Find(hash, func(i int) bool {
-			if !slices.Contains(chosen[:found], i) {
+			if !t.has(i, chosen[:found]) {
 				chosen[found] = i
 				found++
+				if t != nil {
+					t.add(nil, i)
+				}
 			}
 			return found == len(chosen)
 		})
@@ -108,8 +111,8 @@ func (r *Rule) firstInRounds(hash uint32, chosen []int) {
 		part := z.from[heaviest]
 		part.Find(hash, func(member int) bool {
 			i := int(part.members[member])
-			taken := z.countIn(z.zoneOf[i], chosen[:found])
-			if !z.hasPlace(q, z.zoneOf[i], taken) || taken > 0 && slices.Contains(chosen[:found], i) {
+			taken := t.countIn(z, z.zoneOf[i], chosen[:found])
+			if !z.hasPlace(q, z.zoneOf[i], taken) || taken > 0 && t.has(i, chosen[:found]) {
 				return false
 			}
 			chosen[found] = i
@@ -117,13 +120,16 @@ func (r *Rule) firstInRounds(hash uint32, chosen []int) {
 			if found == len(chosen) {
 				return true
 			}
+			if t != nil {
+				t.add(z, i)
+			}
 			if taken == q.fullRounds {
 				q.extra--
 			}
 			if part == z.from[len(z.from)-1] {
 				return false // There is no smaller ring to go on with.
 			}
-			for !z.hasPlace(q, heaviest, z.countIn(heaviest, chosen[:found])) {
+			for !z.hasPlace(q, heaviest, t.countIn(z, heaviest, chosen[:found])) {
 				heaviest++
 			}
 			return z.from[heaviest] != part
@@ -135,7 +141,7 @@ func (r *Rule) firstInRounds(hash uint32, chosen []int) {
 func (z *zoneRings) promote(order []int, n int) {
 	for place := 1; place < n; place++ {
 		best, bestRound := place, place
-		for k := place; k < len(order); k++ {
+		for k := place; k < len(order) && bestRound > 0; k++ {
 			if round := z.countIn(z.zoneOf[order[k]], order[:place]); round < bestRound {
 				best, bestRound = k, round
 			}
@@ -151,15 +157,21 @@ func (z *zoneRings) promote(order []int, n int) {
 // rendezvous hashing, which is even and costs nothing that grows with the fleet.
 func (l *Layout) shardOrder(r *Rule, shard *Shard, hash uint32, buffer *shardBuffer) []int {
 	order := buffer[:min(shard.Size, l.present)]
-	if len(order) < l.present {
-		r.firstInRounds(r.Hash(shard.Tenant), order)
-	} else {
+	switch {
+	case len(order) == l.present:
 		for i := range order {
 			order[i] = i
 		}
+	case len(order) <= MaxOwners:
+		r.firstInRounds(r.Hash(shard.Tenant), order, nil)
+	default:
+		r.firstInRounds(r.Hash(shard.Tenant), order, new(tallies))
 	}
 	slices.SortFunc(order, func(a, b int) int {
-		return cmp.Or(cmp.Compare(score(l.idHashes[b], hash), score(l.idHashes[a], hash)), cmp.Compare(a, b))
+		if byScore := cmp.Compare(score(l.idHashes[b], hash), score(l.idHashes[a], hash)); byScore != 0 {
+			return byScore
+		}
+		return cmp.Compare(a, b)
 	})
 	if r.zones != nil {
 		r.zones.promote(order, min(r.Owners, len(order)))
