@@ -42,6 +42,7 @@ type backend struct {
 	addresses []string
 	zone      string
 	status    attr.Status
+	unready   bool // it is not ready, and termination is not the reason
 }
 
 func (b backend) serves() bool { return b.status == attr.Serving }
@@ -159,6 +160,7 @@ func spreadTermination(sightings []sighting) {
 func merge(group []sighting) backend {
 	decider := group[max(0, slices.IndexFunc(group, func(s sighting) bool { return !s.terminating }))]
 	b := backend{identity: decider.identity, zone: decider.zone, status: decider.status()}
+	b.unready = !decider.ready && !decider.terminating
 	for _, family := range families {
 		if i := slices.IndexFunc(group, func(s sighting) bool {
 			return s.family == family && s.uid == decider.uid && s.terminating == decider.terminating

@@ -86,6 +86,8 @@ func (c *cluster) testNoBackends(t *testing.T) {
 	awaitError(t, n.dial(t, "kubernetes:///late.shop:http", using(c.admin)), `no TCP port "http"`, "grpc=50051")
 	awaitError(t, n.dial(t, "kubernetes:///late.shop:80", using(c.admin)), "no TCP port 80", "targetPort")
 
+	c.put(t, slice("late-x", stopping(p, true)))
+	awaitServers(t, n.dial(t, "kubernetes:///late.shop:grpc", using(c.admin)), server)
 	c.put(t, slice("late-x", unready(p)))
 	awaitError(t, conn, "has no ready endpoints")
 	c.put(t, slice("late-x", p))

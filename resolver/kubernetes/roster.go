@@ -37,7 +37,7 @@ type member struct {
 func (r *roster) update(all []*discoveryv1.EndpointSlice, now time.Time) ([]resolver.Endpoint, error) {
 	backends, err := r.listed(all)
 	if r.hold == 0 {
-		backends = slices.DeleteFunc(backends, func(b backend) bool { return !b.serves() })
+		backends = takingCalls(backends)
 	} else {
 		backends = r.addMissing(backends, now)
 	}
@@ -61,8 +61,24 @@ func (r *roster) listed(all []*discoveryv1.EndpointSlice) (backends []backend, e
 		err = cmp.Or(err, whyNoneListed(all, p))
 	case !slices.ContainsFunc(backends, backend.serves):
 		err = errNoneReady
+		// Calls now fall back to draining pods, which is only right for those that were ready until they began to terminate.
+		for i, b := range backends {
+			if b.unready {
+				backends[i].status = attr.Down
+			}
+		}
 	}
 	return backends, err
+}
+
+// takingCalls returns the pods that serve. With none, it falls back to those that
+// are terminating but can still serve, as kube-proxy does.
+func takingCalls(backends []backend) []backend {
+	wanted := attr.Draining
+	if slices.ContainsFunc(backends, backend.serves) {
+		wanted = attr.Serving
+	}
+	return slices.DeleteFunc(backends, func(b backend) bool { return b.status != wanted })
 }
 
 // addMissing returns listed together with the earlier members whose hold has

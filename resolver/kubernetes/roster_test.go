@@ -95,6 +95,21 @@ func TestHold(t *testing.T) {
 	}
 }
 
+func TestTerminatingPodsAreListedWhileNoneIsReady(t *testing.T) {
+	a, b, c := pod("a", "192.0.2.1"), pod("b", "192.0.2.2"), pod("c", "192.0.2.3")
+	const aDrains, bDrains = "a 192.0.2.1:50051 draining", "b 192.0.2.2:50051 draining"
+	noneReady := oneSlice(stopping(a, true), stopping(b, false), servingUnset(unready(c)))
+	play(t, &roster{port: port{name: "grpc"}}, []step{
+		{slices: oneSlice(stopping(a, true), b), want: "b 192.0.2.2:50051"},
+		{slices: oneSlice(stopping(a, true), stopping(b, true)), want: aDrains + "; " + bDrains, cause: "no ready endpoints"},
+		{slices: noneReady, want: aDrains, cause: "no ready endpoints"},
+		{slices: oneSlice(stopping(a, true), c), want: "c 192.0.2.3:50051"},
+	})
+	play(t, &roster{port: port{name: "grpc"}, hold: time.Minute}, []step{
+		{slices: noneReady, want: aDrains + "; b down; c down", cause: "no ready endpoints"},
+	})
+}
+
 func TestMissingPodsNeverCrowdOutListedOnes(t *testing.T) {
 	r := roster{port: port{name: "grpc"}, hold: time.Hour}
 	for _, generation := range []string{"old", "young"} {
