@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/ringhash"
 
+	"github.com/grpchash/grpchash/internal/dnsanswers"
 	"github.com/grpchash/grpchash/internal/resolverinfo"
 )
 
@@ -24,7 +25,7 @@ type finder struct {
 	dns       client
 	addresses addressFinder
 	renames   renameDetector
-	subsets   subsetDetector
+	subsets   dnsanswers.SubsetDetector
 	fallbacks fallbackGuard
 	warned    []string // the warnings of the last good lookup
 }
@@ -62,7 +63,7 @@ func (f *finder) lookup(ctx context.Context) (resolver.State, error) {
 	if err := f.fallbacks.check(len(found.records), f.dns.transport.whyUDP(), time.Now()); err != nil {
 		return resolver.State{}, fmt.Errorf("lookup %s: %w", f.target.name, err)
 	}
-	if f.subsets.observe(found.records) {
+	if f.subsets.Observe(found.records) {
 		found.warnings = append(found.warnings, f.subsetWarning())
 	}
 	for _, warning := range found.warnings {
