@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc"
 )
 
-// A Faulty is a Net on which servers can freeze, be far away or lose their
-// connections in silence. It also records each dial.
+// A Faulty is a Net on which servers can freeze, be far away or behind a slow link,
+// and have their connections stall or die in silence. It also records each dial.
 type Faulty struct {
 	Net
 	ended context.Context // with the test
@@ -34,7 +34,22 @@ type path struct {
 	thawed  chan struct{} // nil unless it is frozen
 	// era counts the calls of Forget. Only connections of this era carry bytes.
 	era int
+
+	bytesPerSecond int          // zero for no limit
+	busyUntil      [2]time.Time // by direction
+
+	connections int // how many have been made
+	stalled     int // how many of the first connections wait for resumed
+	resumed     chan struct{}
 }
+
+// A direction is the way that bytes travel.
+type direction int
+
+const (
+	toServer direction = iota
+	toClient
+)
 
 // NewFaulty returns a network with no faults yet, whose connections end with the test.
 func NewFaulty(t testing.TB) *Faulty {
@@ -74,6 +89,20 @@ func (f *Faulty) SetLatency(address string, oneWay time.Duration) {
 	f.update(address, func(p *path) { p.latency = oneWay })
 }
 
+// SetBandwidth limits the link to address in each direction. Its connections share
+// it fairly. Zero lifts the limit.
+func (f *Faulty) SetBandwidth(address string, bytesPerSecond int) {
+	f.update(address, func(p *path) { p.bytesPerSecond = bytesPerSecond })
+}
+
+// Stall holds all bytes of the present connections to address until resume is called,
+// as when TCP waits to send a lost packet again. New connections work.
+func (f *Faulty) Stall(address string) (resume func()) {
+	resumed := make(chan struct{})
+	f.update(address, func(p *path) { p.stalled, p.resumed = p.connections, resumed })
+	return func() { close(resumed) }
+}
+
 // Dials returns every attempt to connect so far, in order.
 func (f *Faulty) Dials() []Dial {
 	f.faultsMu.Lock()
@@ -97,9 +126,10 @@ func (f *Faulty) Dial(ctx context.Context, to string) (net.Conn, error) {
 		return nil, err
 	}
 	client, near := newConnection(address(to))
-	r := relay{network: f, address: to, era: f.pathTo(to).era}
-	go r.carry(near, far)
-	go r.carry(far, near)
+	path := f.update(to, func(p *path) { p.connections++ })
+	r := relay{network: f, address: to, era: path.era, number: path.connections}
+	go r.carry(near, far, toServer)
+	go r.carry(far, near, toClient)
 	context.AfterFunc(f.ended, func() {
 		_ = near.Close()
 		_ = far.Close()
@@ -112,6 +142,7 @@ type relay struct {
 	network *Faulty
 	address string
 	era     int
+	number  int // among the connections to the address, from 1
 }
 
 // A packet with no data says that the sender has closed.
@@ -124,10 +155,10 @@ type packet struct {
 const packetsInFlight = 256
 
 // carry moves bytes in one direction.
-func (r relay) carry(from, to net.Conn) {
+func (r relay) carry(from, to net.Conn, way direction) {
 	packets := make(chan packet, packetsInFlight)
 	defer close(packets)
-	go r.deliver(packets, to)
+	go r.deliver(packets, to, way)
 	buffer := make([]byte, BufferSize)
 	for {
 		n, err := from.Read(buffer)
@@ -138,9 +169,12 @@ func (r relay) carry(from, to net.Conn) {
 	}
 }
 
-func (r relay) deliver(packets <-chan packet, to net.Conn) {
+func (r relay) deliver(packets <-chan packet, to net.Conn, way direction) {
 	for p := range packets {
 		r.await(p.due)
+		if r.network.pathTo(r.address).bytesPerSecond > 0 {
+			r.await(r.reserveLink(len(p.data), way))
+		}
 		switch {
 		case r.network.pathTo(r.address).era != r.era:
 		case len(p.data) == 0:
@@ -151,7 +185,19 @@ func (r relay) deliver(packets <-chan packet, to net.Conn) {
 	}
 }
 
-// await returns once the time has come and the server is not frozen, or the test has ended.
+// reserveLink returns when a packet of this size will have crossed the link.
+func (r relay) reserveLink(size int, way direction) time.Time {
+	return r.network.update(r.address, func(p *path) {
+		if now := time.Now(); p.busyUntil[way].Before(now) {
+			p.busyUntil[way] = now
+		}
+		if p.bytesPerSecond > 0 {
+			p.busyUntil[way] = p.busyUntil[way].Add(time.Duration(size) * time.Second / time.Duration(p.bytesPerSecond))
+		}
+	}).busyUntil[way]
+}
+
+// await returns once the time has come and nothing holds the connection's bytes, or the test has ended.
 func (r relay) await(due time.Time) {
 	ended := r.network.ended.Done()
 	if wait := time.Until(due); wait > 0 {
@@ -160,9 +206,16 @@ func (r relay) await(due time.Time) {
 		case <-ended:
 		}
 	}
-	if thawed := r.network.pathTo(r.address).thawed; thawed != nil {
+	path := r.network.pathTo(r.address)
+	if path.thawed != nil {
 		select {
-		case <-thawed:
+		case <-path.thawed:
+		case <-ended:
+		}
+	}
+	if r.number <= path.stalled {
+		select {
+		case <-path.resumed:
 		case <-ended:
 		}
 	}
