@@ -38,7 +38,7 @@ func newPlan(target string, written *lbconfig.Config, state resolver.State, prev
 		config:         config,
 		members:        members,
 		layout:         layout,
-		configWarnings: slices.Concat(written.Warnings, written.IdleSettings(rules, info)),
+		configWarnings: slices.Concat(written.Warnings, written.IdleSettings(rules, info), membership.Hazards(state.Endpoints, layout)),
 		listWarnings:   slices.Concat(listWarnings, membership.Mistakes(members, layout)),
 	}, nil
 }
