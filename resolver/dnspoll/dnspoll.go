@@ -11,8 +11,11 @@
 // some servers give only a part of their records over UDP, and over UDP where
 // TCP is refused or silent. With transport=tcp or transport=udp, that one is used.
 //
-// Each A or AAAA record is a backend, placed on the ring by its address. Each
-// SRV record of the lowest priority number is a backend, placed by its host
+// Each A or AAAA record is a backend, placed on the ring by its address. A
+// machine that has both is thus two backends, unless family=ipv4 or family=ipv6
+// chooses one.
+//
+// Each SRV record of the lowest priority number is a backend, placed by its host
 // name, so that it keeps its keys when its address changes. A host with several
 // ports is placed as host:port. With identity=hostport every host is, and with
 // identity=label the first label stands for the host name. SRV weights are

@@ -38,6 +38,10 @@ func startFleet(t *testing.T, n int) *fleet {
 func (f *fleet) server(i int) *testkit.Server { return f.servers[f.ips[i]+":7"] }
 
 func (f *fleet) dial(t *testing.T, target string, options ...grpc.DialOption) *grpc.ClientConn {
+	return f.dialWith(t, target, `{"connectGrace":"20s"}`, options...)
+}
+
+func (f *fleet) dialWith(t *testing.T, target, config string, options ...grpc.DialOption) *grpc.ClientConn {
 	dialer := grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", f.servers[address].Addr)
 		if err != nil {
@@ -45,7 +49,7 @@ func (f *fleet) dial(t *testing.T, target string, options ...grpc.DialOption) *g
 		}
 		return countedConn{conn, &f.closed}, nil
 	})
-	return testkit.Dial(t, target, testkit.ServiceConfig(`{"connectGrace":"20s"}`), append(options, dialer)...)
+	return testkit.Dial(t, target, testkit.ServiceConfig(config), append(options, dialer)...)
 }
 
 type countedConn struct {

@@ -93,6 +93,9 @@ func (f *finder) subsetWarning() string {
 
 func (f *finder) listAddresses(ctx context.Context) (listing, error) {
 	ips, err := f.dns.addresses(ctx, f.target.name)
+	if err == nil {
+		ips, err = f.target.family.keep(f.target.name, ips)
+	}
 	var found listing
 	for _, ip := range ips {
 		found.endpoints = append(found.endpoints, newEndpoint(f.target.port, ip))

@@ -19,6 +19,7 @@ type options struct {
 	interval  time.Duration
 	identity  identityRule
 	transport transportRule
+	family    familyRule
 }
 
 func parseOptions(rawQuery string) (options, error) {
@@ -60,8 +61,14 @@ func (o *options) set(name, text string) error {
 			return fmt.Errorf("transport is %q; want udp or tcp", text)
 		}
 		o.transport = rule
+	case "family":
+		rule, ok := familyRules[value]
+		if !ok {
+			return fmt.Errorf("family is %q; want ipv4 or ipv6", text)
+		}
+		o.family = rule
 	default:
-		return fmt.Errorf("unknown parameter %q; want interval, identity or transport", name)
+		return fmt.Errorf("unknown parameter %q; want interval, family, identity or transport", name)
 	}
 	return nil
 }

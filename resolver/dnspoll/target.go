@@ -43,6 +43,10 @@ func parseTarget(t resolver.Target) (target, error) {
 	if parsed.port != 0 && parsed.identity != byHost {
 		return target{}, errors.New("identity is for SRV records, and a name with a port is looked up as A and AAAA")
 	}
+	if parsed.port == 0 && parsed.family != anyFamily {
+		return target{}, errors.New("family is for A and AAAA records, and a name with no port is looked up as SRV, " +
+			"which makes one backend of a host's addresses")
+	}
 	// The system's search domains mean nothing to a server of the user's choice.
 	if _, err := netip.ParseAddr(parsed.name); err != nil && parsed.server != "" {
 		parsed.name = strings.TrimSuffix(parsed.name, ".") + "."

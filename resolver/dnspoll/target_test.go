@@ -22,9 +22,10 @@ var goodTargets = map[string]target{
 	"dnspoll://192.0.2.53/_grpc-web._TCP.cache.test.": {"192.0.2.53:53", "_grpc-web._TCP.cache.test.", 0, "cache.test", defaults},
 	"dnspoll:///cache":                                {"", "cache", 0, "cache", defaults},
 	"dnspoll:///_grpc.cache.":                         {"", "_grpc.cache.", 0, "_grpc.cache", defaults},
-	"dnspoll:///cache?identity=host&transport=udp":    {"", "cache", 0, "cache", options{5 * time.Second, byHost, udpFirst}},
-	"dnspoll:///cache?identity=HostPort ":             {"", "cache", 0, "cache", options{5 * time.Second, byHostPort, tcpFirst}},
-	"dnspoll:///cache?identity=label&transport=TCP":   {"", "cache", 0, "cache", options{5 * time.Second, byLabel, tcpOnly}},
+	"dnspoll:///cache?identity=host&transport=udp":    {"", "cache", 0, "cache", options{5 * time.Second, byHost, udpFirst, anyFamily}},
+	"dnspoll:///cache?identity=HostPort ":             {"", "cache", 0, "cache", options{5 * time.Second, byHostPort, tcpFirst, anyFamily}},
+	"dnspoll:///cache?identity=label&transport=TCP":   {"", "cache", 0, "cache", options{5 * time.Second, byLabel, tcpOnly, anyFamily}},
+	"dnspoll:///cache:1?family=IPv6":                  {"", "cache", 1, "cache:1", options{interval: 5 * time.Second, family: ipv6Only}},
 }
 
 var badTargets = map[string]string{
@@ -37,6 +38,8 @@ var badTargets = map[string]string{
 	"dnspoll:///cache:":                            `port ""`,
 	"dnspoll:///cache?identity=pod":                `identity is "pod"; want host, hostport or label`,
 	"dnspoll:///cache:1?identity=label":            "identity is for SRV records",
+	"dnspoll:///cache:1?family=4":                  `family is "4"; want ipv4 or ipv6`,
+	"dnspoll:///cache?family=ipv4":                 "family is for A and AAAA records",
 	"dnspoll:///cache?transport=":                  `transport is ""; want udp or tcp`,
 	"dnspoll:///cache?transport=tcp&transport=udp": "transport is given twice",
 	"dnspoll:///cache:0":                           `port "0"`,
