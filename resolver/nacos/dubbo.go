@@ -89,7 +89,7 @@ func (d *dubboRegistry) lastingConfig(group, dataID string) ([]byte, error) {
 // read the other, or the server does not keep it. Once the application level has
 // been in use, such a change would move keys, so the last list holds instead.
 func (d *dubboRegistry) applicationLevelError(err error) error {
-	if !refusedWith(err, codeNoRight) && !refusedWith(err, codeNoHandler) {
+	if !refusedWith(err, codeNoRight) && !refusedWith(err, codeNoHandler) && !isInvalid(err) {
 		return err
 	}
 	d.wasRefused = true
@@ -110,6 +110,8 @@ func (d *dubboRegistry) Rule(name string) ([]byte, error) {
 	case refusedWith(err, codeNoHandler):
 		d.reading.warnings.Add("%v", err)
 		return nil, nil
+	case isInvalid(err):
+		return nil, nil // No rule can be written under that name either.
 	case isRefusal(err):
 		return nil, dispensable{err}
 	}

@@ -58,6 +58,8 @@ type mockBehaviour struct {
 	clockOffset time.Duration
 	// refuse returns an error code for a request, or 0.
 	refuse func(mockRequest) int
+	// invalid, if set, is text that no name in a request may contain.
+	invalid string
 	// beforeAnswer runs, with the mock locked, once an answer is made and before it is sent.
 	beforeAnswer func(mockRequest)
 	losePushes   bool
@@ -82,6 +84,7 @@ func (r mockRequest) isConfig() bool { return strings.HasPrefix(r.kind, "Config"
 type mockMessage struct {
 	ResultCode     int                   `json:"resultCode,omitempty"`
 	ErrorCode      int                   `json:"errorCode,omitempty"`
+	Message        string                `json:"message,omitempty"`
 	RequestID      string                `json:"requestId,omitempty"`
 	ServiceInfo    *model.Service        `json:"serviceInfo,omitempty"`
 	Content        string                `json:"content,omitempty"`
@@ -198,6 +201,8 @@ func (m *mock) Request(ctx context.Context, payload *nacospb.Payload) (*nacospb.
 		return mockMessage{ResultCode: 500, ErrorCode: 301}.payload("ErrorResponse"), nil
 	case secured && m.needsLogin && (token == "" || token != m.token):
 		answer.ErrorCode = 403
+	case m.invalid != "" && strings.Contains(request.ServiceName+" "+request.Group+" "+request.DataID, m.invalid):
+		answer.ErrorCode, answer.Message = 400, "Param check invalid:Param 'name' is illegal"
 	case secured && m.refuse != nil:
 		answer.ErrorCode = m.refuse(request)
 	}

@@ -3,6 +3,7 @@ package nacos
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/grpchash/grpchash/internal/dubbo/discovery"
 )
@@ -13,7 +14,7 @@ const (
 	codeNoConfig     = 300
 	codeUnregistered = 301
 	codeNoHandler    = 302
-	codeConflict     = 400 // a config is being written
+	codeConflict     = 400 // a config is being written; but see isInvalid
 	codeNoRight      = 403
 	codeRateLimited  = 503
 )
@@ -37,5 +38,12 @@ func refusedWith(err error, code int) bool {
 
 // isBusy reports whether the same request may work in a moment.
 func isBusy(err error) bool {
-	return refusedWith(err, codeConflict) || refusedWith(err, codeRateLimited)
+	return refusedWith(err, codeConflict) && !isInvalid(err) || refusedWith(err, codeRateLimited)
+}
+
+// isInvalid reports whether Nacos will not take a name in the request. Its
+// RemoteParamCheckFilter says so with the code of a conflict, so only the text differs.
+func isInvalid(err error) bool {
+	var r refusal
+	return errors.As(err, &r) && r.code == codeConflict && strings.HasPrefix(r.message, "Param check invalid")
 }

@@ -97,7 +97,7 @@ func TestRulesOnABadDay(t *testing.T) {
 	m.set(dubboService, instances(triProvider, a, b, c))
 	m.putConfig("dubbo", name, overrideRule("a.B", disable(a)))
 
-	// A name that Nacos finds invalid gets this code for ever, so the list cannot wait for it.
+	// The list does not wait for a rule.
 	m.refuseConfigs(400)
 	client := m.dial(dubboService+"?migration=FORCE_INTERFACE", checkEvery(often), holdFor(time.Hour))
 	client.awaitBackends(a, b, c)

@@ -152,7 +152,7 @@ func (s *session) takeNotice(name configName) bool {
 
 // nextRequest returns when to repeat a request that ended with err.
 func (s *session) nextRequest(err error) time.Time {
-	lasting := refusedWith(err, codeNoHandler) || refusedWith(err, codeNoRight) && s.login.failure == nil
+	lasting := isInvalid(err) || refusedWith(err, codeNoHandler) || refusedWith(err, codeNoRight) && s.login.failure == nil
 	if err == nil || lasting {
 		return time.Now().Add(s.settings.refreshInterval)
 	}

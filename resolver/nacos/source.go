@@ -76,7 +76,7 @@ func (s *source) follow(session *session, feed *watch.Feed) error {
 		switch {
 		case err == nil:
 			s.publisher.Publish(feed, listing)
-		case isBusy(err):
+		case isBusy(err), isInvalid(err):
 			// Connecting and subscribing again would only add to the server's load.
 			feed.Report(textOnly(err))
 		default:
