@@ -24,7 +24,7 @@ func Check(address string) error {
 	}
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
-		return fmt.Errorf("address %q is not host:port (write IPv6 as [::1]:50051)", address)
+		return fmt.Errorf("address %q is not host:port%s", address, hintFor(address))
 	}
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil || port[0] == '0' {
 		return fmt.Errorf("address %q has port %q; want 1 to 65535, with no leading zero", address, port)
@@ -40,6 +40,25 @@ func Check(address string) error {
 		return fmt.Errorf("address %q has host %q, which is neither an IP address nor a valid name", address, host)
 	}
 	return nil
+}
+
+// hintFor says what is wrong with an address that cannot be split, where that is evident.
+func hintFor(address string) string {
+	colon := strings.LastIndexByte(address, ':')
+	switch {
+	case colon < 0:
+		return " (it has no port)"
+	case isIPv6(strings.Trim(address, "[]")), isIPv6(strings.Trim(address[:colon], "[]")):
+		return " (write IPv6 as [::1]:50051)"
+	case Check(address[:colon]) == nil:
+		return fmt.Sprintf(" (it has %q after its port)", address[colon:])
+	}
+	return ""
+}
+
+func isIPv6(text string) bool {
+	ip, err := netip.ParseAddr(text)
+	return err == nil && ip.Is6()
 }
 
 // mistyped catches slips such as 10.0.0.256 and a..b, which would move keys.

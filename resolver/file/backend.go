@@ -70,7 +70,7 @@ func parseBackend(entry string) (backend, error) {
 	if !strings.Contains(options[0], "=") {
 		b.address, options = options[0], options[1:]
 		if err := hostport.Check(b.address); err != nil {
-			return backend{}, err
+			return backend{}, explainWeight(b.address, err)
 		}
 	}
 	var given []string
@@ -105,6 +105,16 @@ func parseBackend(entry string) (backend, error) {
 		return backend{}, errNoAddress
 	}
 	return b, nil
+}
+
+// explainWeight adds the remedy to the error of host:port:weight, a form that other tools take.
+func explainWeight(address string, err error) error {
+	if colon := strings.LastIndexByte(address, ':'); colon >= 0 && hostport.Check(address[:colon]) == nil {
+		if _, notWeight := parseWeight(address[colon+1:]); notWeight == nil {
+			return fmt.Errorf("%w; for a weight, write %s weight=%s", err, address[:colon], address[colon+1:])
+		}
+	}
+	return err
 }
 
 // parseName reads the name of a backend or of a zone, as option says.

@@ -119,6 +119,8 @@ var faults = map[string]string{
 	"192.0.2.1, 192.0.2.2":           `line 1: address "192.0.2.1" is not host:port`,
 	"a:1,192.0.2.2,":                 `line 1: address "192.0.2.2" is not host:port`,
 	"[::1]:1,[::2]":                  `line 1: address "[::2]" is not host:port`,
+	"a:1:2":                          `line 1: address "a:1:2" is not host:port (it has ":2" after its port); for a weight, write a:1 weight=2`,
+	"[::1]:1:2":                      `line 1: address "[::1]:1:2" is not host:port (it has ":2" after its port); for a weight, write [::1]:1 weight=2`,
 	"a:1,A:1":                        `line 1: address "A:1" is already on line 1`,
 	"a:1,b:1 zone=east":              "line 1: a line with commas takes only addresses",
 	"a:1 weight=1,5":                 "line 1: a line with commas takes only addresses",
