@@ -1,65 +1,17 @@
 package consistenthash
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/grpchash/grpchash/internal/lbconfig"
-	"github.com/grpchash/grpchash/internal/routing"
 )
-
-// links ties each setting to its field of c and, if a method can set it, of m.
-func links(c *Config, m *MethodConfig) lbconfig.Links {
-	return [...]lbconfig.Link{
-		lbconfig.Placement.Link(lbconfig.Plain(&c.Placement)),
-		lbconfig.MinRingSize.Link(lbconfig.Plain(&c.MinRingSize)),
-		lbconfig.MaxRingSize.Link(lbconfig.Plain(&c.MaxRingSize)),
-		lbconfig.Replicas.Link(lbconfig.Plain(&c.Replicas), lbconfig.Plain(&m.Replicas)),
-		lbconfig.KeyHash.Link(lbconfig.Plain(&c.KeyHash), lbconfig.Plain(&m.KeyHash)),
-		lbconfig.Owners.Link(lbconfig.Plain(&c.Owners), lbconfig.Plain(&m.Owners)),
-
-		lbconfig.Header.Link(lbconfig.Plain(&c.Header), lbconfig.Plain(&m.Header)),
-		lbconfig.RequestHashHeader.Link(lbconfig.Plain(&c.RequestHashHeader), lbconfig.Plain(&m.RequestHashHeader)),
-		lbconfig.ArgumentHeaders.Link(lbconfig.List(&c.ArgumentHeaders), lbconfig.List(&m.ArgumentHeaders)),
-		lbconfig.Fields.Link(lbconfig.List(&c.Fields), lbconfig.List(&m.Fields)),
-		lbconfig.Arguments.Link(lbconfig.List(&c.Arguments), lbconfig.List(&m.Arguments)),
-		lbconfig.IndicesHeader.Link(lbconfig.Plain(&c.IndicesHeader), lbconfig.Pointer(&m.IndicesHeader)),
-		lbconfig.OnMissingKey.Link(lbconfig.Plain(&c.OnMissingKey), lbconfig.Plain(&m.OnMissingKey)),
-
-		lbconfig.Failover.Link(lbconfig.Plain(&c.Failover), lbconfig.Plain(&m.Failover)),
-		lbconfig.FailoverLimit.Link(lbconfig.Plain(&c.FailoverLimit), lbconfig.Plain(&m.FailoverLimit)),
-		lbconfig.RetryElsewhere.Link(lbconfig.Plain(&c.RetryElsewhere), lbconfig.Pointer(&m.RetryElsewhere)),
-		lbconfig.BoundedLoad.Link(boundField(&c.BoundedLoad), boundField(&m.BoundedLoad)),
-		lbconfig.Zone.Link(lbconfig.Plain(&c.Zone)),
-
-		lbconfig.Connect.Link(lbconfig.Plain(&c.Connect)),
-		lbconfig.ConnectGrace.Link(lbconfig.Duration(&c.ConnectGrace)),
-		lbconfig.SilenceTimeout.Link(lbconfig.Duration(&c.SilenceTimeout)),
-		lbconfig.RedialInterval.Link(lbconfig.Duration(&c.RedialInterval)),
-		lbconfig.HotKeys.Link(lbconfig.Plain(&c.HotKeys)),
-	}
-}
-
-func boundField(field **BoundedLoad) lbconfig.Field[routing.Bound] {
-	return lbconfig.Field[routing.Bound]{
-		Get: func() (routing.Bound, bool) {
-			b, isSet := lbconfig.Pointer(field).Get()
-			return routing.Bound{On: !b.Off, Factor: b.Factor, MinInFlight: b.MinInFlight}, isSet
-		},
-		Set: func(b routing.Bound) { *field = &BoundedLoad{Off: !b.On, Factor: b.Factor, MinInFlight: b.MinInFlight} },
-	}
-}
 
 // MarshalJSON returns the policy's JSON config.
 func (c Config) MarshalJSON() ([]byte, error) { return c.text(), nil }
-
-func (c Config) text() json.RawMessage {
-	written := lbconfig.FromFields(links(&c, new(MethodConfig)))
-	for _, m := range c.Methods {
-		written.AddMethod(m.Name, links(&c, &m))
-	}
-	return written.Normalized()
-}
 
 // UnmarshalJSON reads and checks a JSON config as the policy does.
 func (c *Config) UnmarshalJSON(text []byte) error {
@@ -71,13 +23,165 @@ func (c *Config) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
+// text prints c without checking it, so that a bad value gets the parser's error.
+func (c Config) text() json.RawMessage {
+	written := lbconfig.Config{Top: c.settings()}
+	for _, m := range c.Methods {
+		written.Methods = append(written.Methods, lbconfig.Method{Name: m.Name, MethodSettings: m.settings()})
+	}
+	return written.Normalized()
+}
+
+func (c Config) settings() lbconfig.Settings {
+	return lbconfig.Settings{
+		Placement:      unlessZero(c.Placement),
+		MinRingSize:    unlessZero(c.MinRingSize),
+		MaxRingSize:    unlessZero(c.MaxRingSize),
+		Zone:           unlessZero(c.Zone),
+		Connect:        unlessZero(c.Connect),
+		ConnectGrace:   durationSetting(c.ConnectGrace),
+		SilenceTimeout: durationSetting(c.SilenceTimeout),
+		RedialInterval: durationSetting(c.RedialInterval),
+		HotKeys:        unlessZero(c.HotKeys),
+		MethodSettings: lbconfig.MethodSettings{
+			Replicas:          unlessZero(c.Replicas),
+			KeyHash:           unlessZero(c.KeyHash),
+			Owners:            unlessZero(c.Owners),
+			Header:            unlessZero(c.Header),
+			RequestHashHeader: unlessZero(c.RequestHashHeader),
+			ArgumentHeaders:   c.ArgumentHeaders,
+			Fields:            c.Fields,
+			Arguments:         c.Arguments,
+			IndicesHeader:     unlessZero(c.IndicesHeader),
+			OnMissingKey:      unlessZero(c.OnMissingKey),
+			Failover:          unlessZero(c.Failover),
+			FailoverLimit:     c.FailoverLimit,
+			RetryElsewhere:    unlessZero(c.RetryElsewhere),
+			BoundedLoad:       c.BoundedLoad.setting(),
+		},
+	}
+}
+
+func (m MethodConfig) settings() lbconfig.MethodSettings {
+	return lbconfig.MethodSettings{
+		Replicas:          unlessZero(m.Replicas),
+		KeyHash:           unlessZero(m.KeyHash),
+		Owners:            unlessZero(m.Owners),
+		Header:            unlessZero(m.Header),
+		RequestHashHeader: unlessZero(m.RequestHashHeader),
+		ArgumentHeaders:   m.ArgumentHeaders,
+		Fields:            m.Fields,
+		Arguments:         m.Arguments,
+		IndicesHeader:     m.IndicesHeader,
+		OnMissingKey:      unlessZero(m.OnMissingKey),
+		Failover:          unlessZero(m.Failover),
+		FailoverLimit:     m.FailoverLimit,
+		RetryElsewhere:    m.RetryElsewhere,
+		BoundedLoad:       m.BoundedLoad.setting(),
+	}
+}
+
+// publicConfig shares no memory with parsed, which a channel may be using.
 func publicConfig(parsed *lbconfig.Config) Config {
-	var c Config
-	parsed.ToFields(links(&c, new(MethodConfig)))
-	for _, entry := range parsed.Methods {
-		m := MethodConfig{Name: entry.Name}
-		entry.ToFields(links(&c, &m))
-		c.Methods = append(c.Methods, m)
+	s := parsed.Top
+	c := Config{
+		Placement:         orZero(s.Placement),
+		MinRingSize:       orZero(s.MinRingSize),
+		MaxRingSize:       orZero(s.MaxRingSize),
+		Zone:              orZero(s.Zone),
+		Connect:           orZero(s.Connect),
+		ConnectGrace:      publicDuration(s.ConnectGrace),
+		SilenceTimeout:    publicDuration(s.SilenceTimeout),
+		RedialInterval:    publicDuration(s.RedialInterval),
+		HotKeys:           orZero(s.HotKeys),
+		Replicas:          orZero(s.Replicas),
+		KeyHash:           orZero(s.KeyHash),
+		Owners:            orZero(s.Owners),
+		Header:            orZero(s.Header),
+		RequestHashHeader: orZero(s.RequestHashHeader),
+		ArgumentHeaders:   slices.Clone(s.ArgumentHeaders),
+		Fields:            slices.Clone(s.Fields),
+		Arguments:         slices.Clone(s.Arguments),
+		IndicesHeader:     orZero(s.IndicesHeader),
+		OnMissingKey:      orZero(s.OnMissingKey),
+		Failover:          orZero(s.Failover),
+		FailoverLimit:     clonePointer(s.FailoverLimit),
+		RetryElsewhere:    orZero(s.RetryElsewhere),
+		BoundedLoad:       publicBound(s.BoundedLoad),
+	}
+	for _, m := range parsed.Methods {
+		c.Methods = append(c.Methods, publicMethod(m))
 	}
 	return c
+}
+
+func publicMethod(m lbconfig.Method) MethodConfig {
+	return MethodConfig{
+		Name:              m.Name,
+		Replicas:          orZero(m.Replicas),
+		KeyHash:           orZero(m.KeyHash),
+		Owners:            orZero(m.Owners),
+		Header:            orZero(m.Header),
+		RequestHashHeader: orZero(m.RequestHashHeader),
+		ArgumentHeaders:   slices.Clone(m.ArgumentHeaders),
+		Fields:            slices.Clone(m.Fields),
+		Arguments:         slices.Clone(m.Arguments),
+		IndicesHeader:     clonePointer(m.IndicesHeader),
+		OnMissingKey:      orZero(m.OnMissingKey),
+		Failover:          orZero(m.Failover),
+		FailoverLimit:     clonePointer(m.FailoverLimit),
+		RetryElsewhere:    clonePointer(m.RetryElsewhere),
+		BoundedLoad:       publicBound(m.BoundedLoad),
+	}
+}
+
+func (b *BoundedLoad) setting() *lbconfig.Bound {
+	if b == nil {
+		return nil
+	}
+	return &lbconfig.Bound{On: !b.Off, Factor: b.Factor, MinInFlight: b.MinInFlight}
+}
+
+func publicBound(b *lbconfig.Bound) *BoundedLoad {
+	if b == nil {
+		return nil
+	}
+	return &BoundedLoad{Off: !b.On, Factor: b.Factor, MinInFlight: b.MinInFlight}
+}
+
+// durationSetting reads a field that is zero when it is not set, and negative for "0s".
+func durationSetting(d time.Duration) *lbconfig.Duration {
+	if d == 0 {
+		return nil
+	}
+	return new(lbconfig.Duration(max(d, 0)))
+}
+
+func publicDuration(d *lbconfig.Duration) time.Duration {
+	if d == nil {
+		return 0
+	}
+	return cmp.Or(time.Duration(*d), -1)
+}
+
+func unlessZero[T comparable](field T) *T {
+	var zero T
+	if field == zero {
+		return nil
+	}
+	return &field
+}
+
+func orZero[T any](setting *T) (value T) {
+	if setting != nil {
+		value = *setting
+	}
+	return value
+}
+
+func clonePointer[T any](setting *T) *T {
+	if setting == nil {
+		return nil
+	}
+	return new(*setting)
 }

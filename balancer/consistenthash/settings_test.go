@@ -3,6 +3,7 @@ package consistenthash
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/grpchash/grpchash/internal/lbconfig"
 	"github.com/grpchash/grpchash/internal/routing"
+	"github.com/grpchash/grpchash/internal/testkit/fakechannel"
 	"github.com/grpchash/grpchash/internal/traffic"
 )
 
@@ -69,6 +71,78 @@ func TestEveryFieldIsParsedMergedAndPrinted(t *testing.T) {
 		if got := printField(effective.Rules("")[1], name); got != want {
 			t.Errorf("%s is %s in a method's rule, want %s", name, got, want)
 		}
+	}
+}
+
+// Other tests follow each public field to its rule. This one shows
+// that no setting lacks a public field, or a row in the manual.
+func TestEverySettingHasAPublicFieldAndIsDocumented(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for settings, public := range map[reflect.Type]reflect.Type{
+		reflect.TypeFor[lbconfig.Settings](): reflect.TypeFor[Config](),
+		reflect.TypeFor[lbconfig.Method]():   reflect.TypeFor[MethodConfig](),
+	} {
+		for _, field := range reflect.VisibleFields(settings) {
+			if field.Anonymous {
+				continue
+			}
+			if _, found := public.FieldByName(field.Name); !found {
+				t.Errorf("%v has no field %s", public, field.Name)
+			}
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "name" && !strings.Contains(string(manual), "`"+name+"`") {
+				t.Errorf("docs/configuration.md does not mention %s", name)
+			}
+		}
+	}
+}
+
+// A setting that is not listed here must be among those that tell disagreeing clients apart.
+func TestEverySettingThatMovesKeysIsCompared(t *testing.T) {
+	mayDiffer := []string{
+		"Methods", "Zone", "RetryElsewhere", "BoundedLoad", "HotKeys",
+		"Connect", "ConnectGrace", "SilenceTimeout", "RedialInterval",
+	}
+	layoutOf := func(c Config) *routing.Layout {
+		layout, err := routing.NewLayout(nil, printAndParse(t, c).Rules(""), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return layout
+	}
+	for field, sample := range reflect.ValueOf(samples).Fields() {
+		var before Config
+		if strings.HasSuffix(field.Name, "RingSize") {
+			before.Placement = "ring_hash"
+		}
+		after := before
+		reflect.ValueOf(&after).Elem().FieldByName(field.Name).Set(sample)
+		differences := lbconfig.Compare(layoutOf(before), layoutOf(after))
+		compared := slices.ContainsFunc(differences, func(d lbconfig.Difference) bool { return strings.EqualFold(d.Setting, field.Name) })
+		if compared == slices.Contains(mayDiffer, field.Name) {
+			t.Errorf("a change of %s gives the differences %v", field.Name, differences)
+		}
+	}
+}
+
+func TestUnchangedUpdateWithManyMethodsAllocatesLittle(t *testing.T) {
+	config := Config{Owners: 2, BoundedLoad: &BoundedLoad{}}
+	for i := range 500 {
+		config.Methods = append(config.Methods, MethodConfig{Name: fmt.Sprint("/a.B/C", i), Fields: []string{"id"}, Failover: "none"})
+	}
+	channel := fakechannel.New(t, Name, string(config.text()))
+	defer channel.Close()
+	list := fakechannel.List(fakechannel.Addresses(10)...)
+	allocations := testing.AllocsPerRun(5, func() {
+		if err := channel.Update(list); err != nil {
+			t.Fatal(err)
+		}
+	})
+	t.Logf("%.0f allocations", allocations)
+	if allocations >= 5000 {
+		t.Error("want under 5,000")
 	}
 }
 

@@ -38,14 +38,29 @@ func Compare(before, after *routing.Layout) []Difference {
 	return differences
 }
 
+// compareRules leaves out the settings in which clients may differ and still agree on keys.
 func compareRules(a, b *routing.Rule) []Difference {
 	differences := []Difference{}
-	for _, s := range settings {
-		d := Difference{Setting: s.name, Old: plainText(s.load(a)), New: plainText(s.load(b))}
-		if s.traits&shared != 0 && d.Old != d.New {
+	compare := func(setting string, before, after json.RawMessage) {
+		if d := (Difference{Setting: setting, Old: plainText(before), New: plainText(after)}); d.Old != d.New {
 			differences = append(differences, d)
 		}
 	}
+	compare("placement", encode(a.Placement), encode(b.Placement))
+	compare("minRingSize", encode(a.MinRingSize), encode(b.MinRingSize))
+	compare("maxRingSize", encode(a.MaxRingSize), encode(b.MaxRingSize))
+	compare("replicas", encode(a.Replicas), encode(b.Replicas))
+	compare("keyHash", encode(a.KeyHash), encode(b.KeyHash))
+	compare("owners", encode(a.Owners), encode(b.Owners))
+	compare("header", encode(a.Header), encode(b.Header))
+	compare("requestHashHeader", encode(a.RequestHashHeader), encode(b.RequestHashHeader))
+	compare("argumentHeaders", encode(a.ArgumentHeaders), encode(b.ArgumentHeaders))
+	compare("fields", encode(a.Fields), encode(b.Fields))
+	compare("arguments", encode(a.Arguments), encode(b.Arguments))
+	compare("indicesHeader", encode(a.IndicesHeader), encode(b.IndicesHeader))
+	compare("onMissingKey", encode(a.OnMissingKey), encode(b.OnMissingKey))
+	compare("failover", encode(a.Failover), encode(b.Failover))
+	compare("failoverLimit", encode(a.FailoverLimit), encode(b.FailoverLimit))
 	return differences
 }
 

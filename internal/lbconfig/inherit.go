@@ -16,44 +16,46 @@ import (
 // an operator's rule overrides counts as not written.
 func (c *Config) Effective(info resolverinfo.Info) *Config {
 	c, _ = c.yieldTo(info)
-	entries := make(map[string]layer)
+	entries := c.methodsByName()
 	for name := range info.Methods {
-		entries[name] = nil
-	}
-	for _, m := range c.Methods {
-		entries[m.Name] = m.layer
+		if _, written := entries[name]; !written {
+			entries[name] = MethodSettings{}
+		}
 	}
 
-	effective := &Config{top: complete(inherit(c.top), info.Defaults)}
+	written := c.Top
+	written.MethodSettings = inherit(c.Top.MethodSettings)
+	effective := &Config{Top: complete(written, info.Defaults)}
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		written := inherit(c.top, entries[routing.ServiceOf(name)], entries[name])
-		l := complete(written, info.Methods[name], info.Defaults)
-		for _, s := range settings {
-			if s.traits&byMethod == 0 {
-				delete(l, s.name)
-			}
-		}
-		effective.Methods = append(effective.Methods, Method{name, l})
+		written.MethodSettings = inherit(c.Top.MethodSettings, entries[routing.ServiceOf(name)], entries[name])
+		completed := complete(written, info.Methods[name], info.Defaults)
+		effective.Methods = append(effective.Methods, Method{name, completed.MethodSettings})
 	}
 	return effective
 }
 
+func (c *Config) methodsByName() map[string]MethodSettings {
+	entries := make(map[string]MethodSettings, len(c.Methods))
+	for _, m := range c.Methods {
+		entries[m.Name] = m.MethodSettings
+	}
+	return entries
+}
+
 // Rules returns the top level's rule, then each method's, of an effective config.
 func (c *Config) Rules(target string) []routing.Rule {
-	rules := []routing.Rule{c.top.rule()}
+	rules := make([]routing.Rule, 0, 1+len(c.Methods))
+	rules = append(rules, c.Top.rule())
 	for _, m := range c.Methods {
-		l := maps.Clone(m.layer)
-		for _, s := range settings {
-			if s.traits&byMethod == 0 {
-				l[s.name] = c.top[s.name]
-			}
-		}
-		r := l.rule()
+		settings := c.Top
+		settings.MethodSettings = m.MethodSettings
+		r := settings.rule()
 		r.Name = m.Name
 		rules = append(rules, r)
 	}
+	isXDS := routing.IsXDS(target)
 	for i := range rules {
-		rules[i].XDS = routing.IsXDS(target)
+		rules[i].XDS = isXDS
 	}
 	return rules
 }
@@ -71,100 +73,76 @@ func RulesOf(config json.Marshaler, target string) ([]routing.Rule, error) {
 	return parsed.Effective(resolverinfo.Info{}).Rules(target), nil
 }
 
-// keySources are the settings that say where a call's arguments are.
-var keySources = []string{Header.name, RequestHashHeader.name, ArgumentHeaders.name, Fields.name}
-
-// hasList reports whether l gives each argument a header or a field of its own.
-func (l layer) hasList() bool { return l.has(ArgumentHeaders.name) || l.has(Fields.name) }
-
-// inherit merges the user's layers, of which the last is the most specific.
-func inherit(layers ...layer) layer {
-	merged := layer{}
-	for _, l := range layers {
-		if slices.ContainsFunc(keySources, l.has) {
-			// Indices into one list of arguments mean nothing for another.
-			if !l.has(Header.name) || merged.hasList() {
-				delete(merged, Arguments.name)
+// inherit merges what the user wrote at several levels. The last is the most specific.
+func inherit(levels ...MethodSettings) MethodSettings {
+	var merged MethodSettings
+	for _, level := range levels {
+		if level.hasKeySource() {
+			// Indices into one list of arguments mean nothing for another list.
+			if level.Header == nil || merged.hasArgumentList() {
+				merged.Arguments = nil
 			}
-			for _, name := range keySources {
-				delete(merged, name)
-			}
+			merged.Header, merged.RequestHashHeader, merged.ArgumentHeaders, merged.Fields = nil, nil, nil, nil
 		}
-		maps.Copy(merged, l)
+		merged = level.over(merged)
 	}
-	settleFailover(merged, layers)
+	settleFailover(&merged, levels)
 	return merged
 }
 
 // settleFailover lets the more specific win where "failover" and "failoverLimit"
-// contradict each other. It runs once both are inherited, so that a layer between
+// contradict each other. It runs once both are inherited, so that a level between
 // them cannot lose a limit.
-func settleFailover(merged layer, layers []layer) {
-	var failover string
-	for _, l := range slices.Backward(layers) {
-		r := l.rule()
+func settleFailover(merged *MethodSettings, levels []MethodSettings) {
+	merged.FailoverLimit = nil
+	var failover string // of the levels that are more specific than this one
+	for _, level := range slices.Backward(levels) {
 		// A limit of 0 is another way to say "none", so a more specific "next" lifts it.
-		if r.FailoverLimit != nil && (*r.FailoverLimit > 0 || failover != routing.FailoverNext) {
-			if failover == "" && r.Failover == "" {
-				delete(merged, Failover.name)
+		if limit := level.FailoverLimit; limit != nil && (*limit > 0 || failover != routing.FailoverNext) {
+			if failover == "" && level.Failover == nil {
+				merged.Failover = nil
 			}
-			FailoverLimit.put(merged, r.FailoverLimit)
+			merged.FailoverLimit = limit
 			return
 		}
-		if failover = cmp.Or(failover, r.Failover); failover == routing.FailoverNone {
-			break
+		if failover = cmp.Or(failover, orZero(level.Failover)); failover == routing.FailoverNone {
+			return
 		}
 	}
-	delete(merged, FailoverLimit.name)
 }
 
 // complete adds to what the user wrote: first what the resolver asks for, most
 // specific first, and then the defaults.
-func complete(written layer, asked ...resolverinfo.Settings) layer {
-	l := layer{}
-	for _, s := range settings {
-		if s.byDefault != nil {
-			l[s.name] = s.byDefault
-		}
-	}
-	for _, a := range slices.Backward(asked) {
-		if a.Replicas != 0 {
-			Replicas.put(l, a.Replicas)
+func complete(s Settings, asked ...resolverinfo.Settings) Settings {
+	for _, a := range asked {
+		if s.Replicas == nil && a.Replicas != 0 {
+			s.Replicas = new(a.Replicas)
 		}
 		// A provider numbers its method's arguments, which are not fields of one.
-		if a.Arguments != nil && !written.has(Fields.name) {
-			Arguments.put(l, a.Arguments)
+		if s.Fields == nil {
+			s.Arguments = listOr(s.Arguments, a.Arguments)
 		}
 	}
-	maps.Copy(l, written)
+	s = s.over(defaults)
 
-	r := l.rule()
-	fillKeySource(l, &r)
-	Replicas.put(l, r.Replicas/4*4)
-	if l.isRingHash() {
-		delete(l, Replicas.name)
-		delete(l, KeyHash.name)
-		least, most := ringSizes(&r)
-		MinRingSize.put(l, least)
-		MaxRingSize.put(l, most)
+	if !s.hasKeySource() {
+		s.Header = new(defaultHeader)
 	}
-	if b := r.BoundedLoad; b.On {
-		b.Factor = cmp.Or(b.Factor, defaultFactor)
-		b.MinInFlight = cmp.Or(b.MinInFlight, defaultMinInFlight)
-		BoundedLoad.put(l, b)
-	}
-	return l
-}
-
-func fillKeySource(l layer, r *routing.Rule) {
-	if !slices.ContainsFunc(keySources, l.has) {
-		Header.put(l, defaultHeader)
-	}
-	if !l.has(Arguments.name) {
-		all := make([]int, max(len(r.ArgumentHeaders), len(r.Fields), 1))
-		for i := range all {
-			all[i] = i
+	if s.Arguments == nil {
+		s.Arguments = make([]int, max(len(s.ArgumentHeaders), len(s.Fields), 1))
+		for i := range s.Arguments {
+			s.Arguments[i] = i
 		}
-		Arguments.put(l, all)
 	}
+	if s.isRingHash() {
+		least, most := s.ringSizes()
+		s.MinRingSize, s.MaxRingSize = &least, &most
+		s.Replicas, s.KeyHash = nil, nil
+	} else {
+		s.Replicas = new(*s.Replicas / 4 * 4)
+	}
+	if b := orZero(s.BoundedLoad); b.On {
+		s.BoundedLoad = &Bound{On: true, Factor: cmp.Or(b.Factor, defaultFactor), MinInFlight: cmp.Or(b.MinInFlight, defaultMinInFlight)}
+	}
+	return s
 }

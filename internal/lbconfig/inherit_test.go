@@ -1,23 +1,26 @@
 package lbconfig
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/grpchash/grpchash/internal/resolverinfo"
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// ruleUnder returns the rule of /a.B/C, given the layers of the top level, its
+// ruleUnder returns the rule of /a.B/C, given the JSON fields of the top level, its
 // service and itself. A client that reports that config must get the same rule.
-func ruleUnder(t *testing.T, layers [3]layer) *routing.Rule {
+func ruleUnder(t *testing.T, levels [3]string) *routing.Rule {
 	t.Helper()
-	written := Config{top: layers[0], Methods: []Method{{"/a.B/", layers[1]}, {"/a.B/C", layers[2]}}}
+	object := func(first, fields string) string { return "{" + strings.TrimSuffix(first+","+fields, ",") + "}" }
+	methods := fmt.Sprintf(`"methods":[%s,%s]`, object(`"name":"/a.B/"`, levels[1]), object(`"name":"/a.B/C"`, levels[2]))
+	written := []byte(object(methods, levels[0]))
 	var rules [2]*routing.Rule
-	text := written.Normalized()
+	text := written
 	for i := range rules {
 		parsed, err := Parse(text)
 		if err != nil || parsed.Warnings != nil {
@@ -31,7 +34,7 @@ func ruleUnder(t *testing.T, layers [3]layer) *routing.Rule {
 		rules[i], text = layout.ForMethod("/a.B/C"), effective.Normalized()
 	}
 	if first, second := encode(rules[0]), encode(rules[1]); !slices.Equal(first, second) {
-		t.Errorf("%s gives %s, and its effective config gives %s", written.Normalized(), first, second)
+		t.Errorf("%s gives %s, and its effective config gives %s", written, first, second)
 	}
 	return rules[0]
 }
@@ -45,26 +48,36 @@ var choices = map[string][2]string{
 	"retryElsewhere": {`false`, `true`}, "boundedLoad": {`false`, `{"factor":2,"minInFlight":3}`},
 }
 
-func TestEverySettingComesFromTheMostSpecificLayerThatHasIt(t *testing.T) {
-	for _, s := range settings {
-		if s.traits&byMethod == 0 {
-			continue
-		}
-		values, known := choices[s.name]
+func jsonName(field reflect.StructField) string {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return name
+}
+
+func TestEverySettingComesFromTheMostSpecificLevelThatHasIt(t *testing.T) {
+	for field := range reflect.TypeFor[MethodSettings]().Fields() {
+		name := jsonName(field)
+		values, known := choices[name]
 		if !known {
-			t.Fatalf("give %s two values in choices", s.name)
+			t.Fatalf("give %s two values in choices", name)
 		}
-		// Each layer has the first value, the second or neither.
+		valueUnder := func(levels [3]string) string {
+			return fmt.Sprint(reflect.Indirect(reflect.ValueOf(*ruleUnder(t, levels)).FieldByName(field.Name)))
+		}
+		alone := func(choice int) string { return valueUnder([3]string{fmt.Sprintf("%q:%s", name, values[choice])}) }
+		if alone(0) == alone(1) {
+			t.Errorf("%s is %s whether it is set to %s or %s", name, alone(0), values[0], values[1])
+		}
+		// Each level has the first value, the second or neither.
 		for combination := range 27 {
-			layers := [3]layer{{}, {}, {}}
-			want := string(s.load(ruleUnder(t, layers)))
+			var levels [3]string
+			want := valueUnder(levels)
 			for i, choice := range [3]int{combination % 3, combination / 3 % 3, combination / 9} {
 				if choice < 2 {
-					layers[i][s.name], want = json.RawMessage(values[choice]), values[choice]
+					levels[i], want = fmt.Sprintf("%q:%s", name, values[choice]), alone(choice)
 				}
 			}
-			if got := string(s.load(ruleUnder(t, layers))); got != want {
-				t.Errorf("%s is %s under %s, want %s", s.name, got, encode(layers), want)
+			if got := valueUnder(levels); got != want {
+				t.Errorf("%s is %s under %q, want %s", name, got, levels, want)
 			}
 		}
 	}
@@ -93,13 +106,7 @@ func TestFailoverAndItsLimitAreSettledOnce(t *testing.T) {
 		{next + "," + zero, "", ""}: 0,
 		{"", next + "," + one, ""}:  1,
 	} {
-		var layers [3]layer
-		for i, fields := range written {
-			if err := json.Unmarshal(fmt.Appendf(nil, "{%s}", fields), &layers[i]); err != nil {
-				t.Fatal(err)
-			}
-		}
-		if got := ruleUnder(t, layers).Reach() - 1; got != want {
+		if got := ruleUnder(t, written).Reach() - 1; got != want {
 			t.Errorf("%q gives a limit of %d, want %d", written, got, want)
 		}
 	}

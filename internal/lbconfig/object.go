@@ -63,8 +63,9 @@ type value struct {
 // would silently drop snake_case fields, and could not name unknown or repeated ones.
 type object struct {
 	*report
-	prefix string           // of its fields' paths
-	unread map[string]value // by fold
+	prefix   string           // of its fields' paths
+	unread   map[string]value // by fold
+	isMethod bool             // whether it is an entry of "methods"
 }
 
 // open starts reading v as an object. A null field counts as unset.
@@ -120,18 +121,19 @@ func fold(spelling string) string {
 	return cmp.Or(dubboNames[name], name)
 }
 
-// read returns the named field of o, and whether it is set.
-func read[T any](o object, name string, parse parser[T]) (result T, set bool) {
-	v, set := o.unread[fold(name)]
-	if !set {
-		return result, false
+// read returns the named field of o, or nil if it is not set.
+func read[T any](o object, name string, parse parser[T]) *T {
+	folded := fold(name)
+	v, isSet := o.unread[folded]
+	if !isSet {
+		return nil
 	}
-	delete(o.unread, fold(name))
+	delete(o.unread, folded)
 	result, err := parse(v)
 	if err != nil {
 		o.failf("%s is %s; %v", v.path, v.excerpt(), err)
 	}
-	return result, true
+	return &result
 }
 
 // close warns of the fields that were not read. It does not fail, because gRFC

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/grpchash/grpchash/balancer/ring"
@@ -18,39 +17,35 @@ import (
 func (c *Config) yieldTo(info resolverinfo.Info) (yielded *Config, warnings []string) {
 	o := info.Override
 	// Any other placement has given up agreeing with Java.
-	if !o.Replicas && !o.Arguments || complete(c.top).rule().Placement != ring.Dubbo.String() {
+	if !o.Replicas && !o.Arguments || *cmp.Or(c.Top.Placement, defaults.Placement) != ring.Dubbo.String() {
 		return c, nil
 	}
-	written := make(map[string]layer)
-	for _, m := range c.Methods {
-		written[m.Name] = m.layer
-	}
-	yield := func(name string, l layer) layer {
-		l = maps.Clone(l)
-		drop := func(setting, dubboName string, ruled json.RawMessage) {
-			if l.has(setting) && !bytes.Equal(l[setting], ruled) {
+	written := c.methodsByName()
+	yield := func(name string, s *MethodSettings) {
+		warnIfOther := func(setting string, own json.RawMessage, dubboName string, ruled json.RawMessage) {
+			if !bytes.Equal(own, ruled) {
 				warnings = append(warnings, fmt.Sprintf("%s is %s for %s, but the service's .configurators rule sets %s to %s, "+
-					"which wins, as in Dubbo", setting, l[setting], cmp.Or(name, "the channel"), dubboName, ruled))
+					"which wins, as in Dubbo", setting, own, cmp.Or(name, "the channel"), dubboName, ruled))
 			}
-			delete(l, setting)
 		}
-		if o.Replicas {
-			drop(Replicas.name, "hash.nodes", encode(info.Defaults.Replicas))
+		if o.Replicas && s.Replicas != nil {
+			warnIfOther("replicas", encode(s.Replicas), "hash.nodes", encode(info.Defaults.Replicas))
+			s.Replicas = nil
 		}
 		// A rule numbers a method's arguments, which are not fields of one.
-		if o.Arguments && !inherit(c.top, written[routing.ServiceOf(name)], l).has(Fields.name) {
-			drop(Arguments.name, "hash.arguments", encode(info.Defaults.Arguments))
+		if o.Arguments && s.Arguments != nil && inherit(c.Top.MethodSettings, written[routing.ServiceOf(name)], *s).Fields == nil {
+			warnIfOther("arguments", encode(s.Arguments), "hash.arguments", encode(info.Defaults.Arguments))
+			s.Arguments = nil
 		}
-		return l
 	}
 
-	yielded = &Config{top: yield("", c.top)}
-	for _, m := range c.Methods {
+	yielded = &Config{Top: c.Top, Methods: slices.Clone(c.Methods)}
+	yield("", &yielded.Top.MethodSettings)
+	for i, m := range c.Methods {
 		service := routing.ServiceOf(m.Name)
 		if slices.Contains(o.Services, service) && (m.Name == service || o.BeatsMethods) {
-			m.layer = yield(m.Name, m.layer)
+			yield(m.Name, &yielded.Methods[i].MethodSettings)
 		}
-		yielded.Methods = append(yielded.Methods, m)
 	}
 	return yielded, warnings
 }

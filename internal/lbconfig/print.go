@@ -1,10 +1,13 @@
 package lbconfig
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"strings"
+	"math"
+	"reflect"
+	"time"
+
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
 // MarshalJSON returns the config as it was written. xDS marshals a policy's parsed
@@ -19,32 +22,50 @@ func (c *Config) MarshalJSON() ([]byte, error) {
 // Normalized returns c as JSON in which each field and value has its one spelling
 // and place.
 func (c *Config) Normalized() json.RawMessage {
-	var entries []json.RawMessage
-	for _, m := range c.Methods {
-		entries = append(entries, objectOf(append([]string{member("name", encode(m.Name))}, m.members()...)))
-	}
-	top := c.top.members()
-	if entries != nil {
-		top = append(top, member("methods", encode(entries)))
-	}
-	return objectOf(top)
-}
-
-// members keeps the order of the settings, which is easier to read than a map's.
-func (l layer) members() (members []string) {
-	for _, s := range settings {
-		if l.has(s.name) {
-			members = append(members, member(s.name, l[s.name]))
-		}
-	}
-	return members
-}
-
-func member(name string, value json.RawMessage) string { return fmt.Sprintf("%q:%s", name, value) }
-
-func objectOf(members []string) json.RawMessage {
-	return json.RawMessage("{" + strings.Join(members, ",") + "}")
+	return encode(struct {
+		Settings
+		Methods []Method `json:"methods,omitempty"`
+	}{c.Top, c.Methods})
 }
 
 // Equal reports whether two configs have the same settings in the same places.
-func (c *Config) Equal(other *Config) bool { return bytes.Equal(c.Normalized(), other.Normalized()) }
+func (c *Config) Equal(other *Config) bool {
+	return reflect.DeepEqual(c.Top, other.Top) && reflect.DeepEqual(c.Methods, other.Methods)
+}
+
+// A Duration is a time.Duration that is printed as "1.5s".
+type Duration time.Duration
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+// A Bound is the value of "boundedLoad". A number that is zero is not set.
+type Bound routing.Bound
+
+// MarshalJSON gives false, or an object with the fields that are set.
+func (b Bound) MarshalJSON() ([]byte, error) {
+	if !b.On {
+		return json.Marshal(false)
+	}
+	return json.Marshal(struct {
+		Factor      number `json:"factor,omitzero"`
+		MinInFlight int    `json:"minInFlight,omitzero"`
+	}{number(b.Factor), b.MinInFlight})
+}
+
+// A number is a float64 that can always be printed. JSON has no NaN or infinity, so
+// those become strings, which Parse then refuses with the name of their field.
+type number float64
+
+func (n number) MarshalJSON() ([]byte, error) {
+	f := float64(n)
+	if math.IsNaN(f) || math.IsInf(f, 0) {
+		return json.Marshal(fmt.Sprint(f))
+	}
+	return json.Marshal(f)
+}
+
+func encode[T any](settings T) json.RawMessage {
+	text, _ := json.Marshal(settings) // Every value of every setting has a JSON form.
+	return text
+}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,11 +11,9 @@ import (
 	"time"
 
 	"github.com/grpchash/grpchash/internal/dubbo"
-	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// A parser checks one value. Its error says what is allowed. It must accept what
-// encode makes of its own result.
+// A parser checks one value. Its error says what is allowed.
 type parser[T any] func(value) (T, error)
 
 // trimmed returns "" for a value that is not a string.
@@ -41,14 +38,6 @@ func intBetween(low, high int) parser[int] {
 			return 0, fmt.Errorf("want a whole number from %d to %d", low, high)
 		}
 		return n, nil
-	}
-}
-
-// optional is for a setting whose absence differs from its zero.
-func optional[T any](parse parser[T]) parser[*T] {
-	return func(v value) (*T, error) {
-		result, err := parse(v)
-		return &result, err
 	}
 }
 
@@ -128,7 +117,7 @@ func parseZone(v value) (zone string, err error) {
 	return strings.TrimSpace(zone), nil
 }
 
-func parseDuration(v value) (time.Duration, error) {
+func parseDuration(v value) (Duration, error) {
 	length, err := time.ParseDuration(v.trimmed())
 	if err != nil || length < 0 {
 		return 0, errors.New(`want a duration of zero or more, such as "500ms"`)
@@ -136,37 +125,20 @@ func parseDuration(v value) (time.Duration, error) {
 	if length > time.Minute {
 		v.warnf(`%s is %s, which is over a minute; milliseconds are written "ms"`, v.path, v.excerpt())
 	}
-	return length, nil
+	return Duration(length), nil
 }
 
-// encodeBound gives false, or an object with the fields that are set.
-func encodeBound(b routing.Bound) json.RawMessage {
-	if !b.On {
-		return encode(false)
-	}
-	fields := map[string]json.RawMessage{}
-	if math.IsNaN(b.Factor) || math.IsInf(b.Factor, 0) {
-		// JSON has no such number. As text it reaches parseFactor, which refuses it by name.
-		fields["factor"] = encode(fmt.Sprint(b.Factor))
-	} else if b.Factor != 0 {
-		fields["factor"] = encode(b.Factor)
-	}
-	if b.MinInFlight != 0 {
-		fields["minInFlight"] = encode(b.MinInFlight)
-	}
-	return encode(fields)
-}
-
-func parseBound(v value) (routing.Bound, error) {
+func parseBound(v value) (Bound, error) {
 	if on, err := parseBool(v); err == nil {
-		return routing.Bound{On: on}, nil
+		return Bound{On: on}, nil
 	}
 	o := v.open()
 	defer o.close()
-	b := routing.Bound{On: true}
-	b.Factor, _ = read(o, "factor", parseFactor)
-	b.MinInFlight, _ = read(o, "minInFlight", intBetween(1, 1_000_000))
-	return b, nil
+	return Bound{
+		On:          true,
+		Factor:      orZero(read(o, "factor", parseFactor)),
+		MinInFlight: orZero(read(o, "minInFlight", intBetween(1, 1_000_000))),
+	}, nil
 }
 
 func parseFactor(v value) (factor float64, err error) {

@@ -27,9 +27,9 @@ func (c *Config) IdleSettings(rules []routing.Rule, info resolverinfo.Info) []st
 			found.warnf("argument index %d for %s selects nothing", r.Arguments[i], cmp.Or(r.Name, "the channel"))
 		}
 	}
-	for _, m := range append([]Method{{layer: c.top}}, c.Methods...) {
-		written := m.rule()
-		if written.Failover == routing.FailoverNone && owners[m.Name] == 1 && (written.RetryElsewhere || written.BoundedLoad.On) {
+	for _, m := range append([]Method{{MethodSettings: c.Top.MethodSettings}}, c.Methods...) {
+		goesElsewhere := orZero(m.RetryElsewhere) || orZero(m.BoundedLoad).On
+		if orZero(m.Failover) == routing.FailoverNone && owners[m.Name] == 1 && goesElsewhere {
 			found.warnf(`failover is "none" for %s, so retryElsewhere and boundedLoad have no effect`, cmp.Or(m.Name, "the channel"))
 		}
 	}
