@@ -71,6 +71,9 @@ type Config struct {
 	// within 100 dials a second for the channel. The default is 5 s; negative
 	// leaves it to gRPC's backoff.
 	RedialInterval time.Duration
+	// ResolveInterval is how often grpc-go's "dns" resolver is asked to look for new
+	// backends. The default is 30 s; negative means never.
+	ResolveInterval time.Duration
 	// RetryElsewhere sends gRPC's retry attempts to the next backend not yet
 	// tried. It needs [DialOptions].
 	RetryElsewhere bool

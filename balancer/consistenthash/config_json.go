@@ -34,15 +34,16 @@ func (c Config) text() json.RawMessage {
 
 func (c Config) settings() lbconfig.Settings {
 	return lbconfig.Settings{
-		Placement:      unlessZero(c.Placement),
-		MinRingSize:    unlessZero(c.MinRingSize),
-		MaxRingSize:    unlessZero(c.MaxRingSize),
-		Zone:           unlessZero(c.Zone),
-		Connect:        unlessZero(c.Connect),
-		ConnectGrace:   durationSetting(c.ConnectGrace),
-		SilenceTimeout: durationSetting(c.SilenceTimeout),
-		RedialInterval: durationSetting(c.RedialInterval),
-		HotKeys:        unlessZero(c.HotKeys),
+		Placement:       unlessZero(c.Placement),
+		MinRingSize:     unlessZero(c.MinRingSize),
+		MaxRingSize:     unlessZero(c.MaxRingSize),
+		Zone:            unlessZero(c.Zone),
+		Connect:         unlessZero(c.Connect),
+		ConnectGrace:    durationSetting(c.ConnectGrace),
+		SilenceTimeout:  durationSetting(c.SilenceTimeout),
+		RedialInterval:  durationSetting(c.RedialInterval),
+		ResolveInterval: durationSetting(c.ResolveInterval),
+		HotKeys:         unlessZero(c.HotKeys),
 		MethodSettings: lbconfig.MethodSettings{
 			Replicas:          unlessZero(c.Replicas),
 			KeyHash:           unlessZero(c.KeyHash),
@@ -93,6 +94,7 @@ func publicConfig(parsed *lbconfig.Config) Config {
 		ConnectGrace:      publicDuration(s.ConnectGrace),
 		SilenceTimeout:    publicDuration(s.SilenceTimeout),
 		RedialInterval:    publicDuration(s.RedialInterval),
+		ResolveInterval:   publicDuration(s.ResolveInterval),
 		HotKeys:           orZero(s.HotKeys),
 		Replicas:          orZero(s.Replicas),
 		KeyHash:           orZero(s.KeyHash),

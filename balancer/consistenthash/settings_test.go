@@ -21,8 +21,9 @@ var samples = Config{
 	Replicas: 8, Placement: "even", MinRingSize: 7, MaxRingSize: 2000,
 	Header: "h", RequestHashHeader: "r", ArgumentHeaders: []string{"a"}, Fields: []string{"f"}, Arguments: []int{1}, IndicesHeader: "i",
 	KeyHash: "xxhash", OnMissingKey: "fail", Owners: 3, Zone: "z", Failover: "none", FailoverLimit: new(2),
-	Connect: "lazy", ConnectGrace: time.Second, SilenceTimeout: time.Second, RedialInterval: time.Second,
-	RetryElsewhere: true, BoundedLoad: &BoundedLoad{Factor: 2, MinInFlight: 3}, HotKeys: true,
+	Connect: "lazy", ConnectGrace: time.Second, SilenceTimeout: 2 * time.Second, RedialInterval: 3 * time.Second,
+	ResolveInterval: 4 * time.Second,
+	RetryElsewhere:  true, BoundedLoad: &BoundedLoad{Factor: 2, MinInFlight: 3}, HotKeys: true,
 }
 
 // printField shows a field's value whether or not it is behind a pointer.
@@ -103,7 +104,7 @@ func TestEverySettingHasAPublicFieldAndIsDocumented(t *testing.T) {
 func TestEverySettingThatMovesKeysIsCompared(t *testing.T) {
 	mayDiffer := []string{
 		"Methods", "Zone", "RetryElsewhere", "BoundedLoad", "HotKeys",
-		"Connect", "ConnectGrace", "SilenceTimeout", "RedialInterval",
+		"Connect", "ConnectGrace", "SilenceTimeout", "RedialInterval", "ResolveInterval",
 	}
 	layoutOf := func(c Config) *routing.Layout {
 		layout, err := routing.NewLayout(nil, printAndParse(t, c).Rules(""), nil)

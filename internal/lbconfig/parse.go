@@ -99,6 +99,7 @@ func readSettings(o object, underRingHash bool) (s Settings) {
 	s.ConnectGrace = readTopOnly(o, "connectGrace", parseDuration)
 	s.SilenceTimeout = readTopOnly(o, "silenceTimeout", parseDuration)
 	s.RedialInterval = readTopOnly(o, "redialInterval", parseDuration)
+	s.ResolveInterval = readTopOnly(o, "resolveInterval", parseLongDuration)
 	s.HotKeys = readTopOnly(o, "hotKeys", parseBool)
 
 	checkTogether(o, &s.MethodSettings)

@@ -17,12 +17,13 @@ type Settings struct {
 	MinRingSize *int    `json:"minRingSize,omitzero"`
 	MaxRingSize *int    `json:"maxRingSize,omitzero"`
 	MethodSettings
-	Zone           *string   `json:"zone,omitzero"`
-	Connect        *string   `json:"connect,omitzero"`
-	ConnectGrace   *Duration `json:"connectGrace,omitzero"`
-	SilenceTimeout *Duration `json:"silenceTimeout,omitzero"`
-	RedialInterval *Duration `json:"redialInterval,omitzero"`
-	HotKeys        *bool     `json:"hotKeys,omitzero"`
+	Zone            *string   `json:"zone,omitzero"`
+	Connect         *string   `json:"connect,omitzero"`
+	ConnectGrace    *Duration `json:"connectGrace,omitzero"`
+	SilenceTimeout  *Duration `json:"silenceTimeout,omitzero"`
+	RedialInterval  *Duration `json:"redialInterval,omitzero"`
+	ResolveInterval *Duration `json:"resolveInterval,omitzero"`
+	HotKeys         *bool     `json:"hotKeys,omitzero"`
 }
 
 // MethodSettings are the settings that an entry of "methods" can override.
@@ -56,10 +57,11 @@ var defaults = Settings{
 		Failover:       new(routing.FailoverNext),
 		RetryElsewhere: new(false),
 	},
-	Connect:        new(routing.ConnectEager),
-	ConnectGrace:   new(Duration(500 * time.Millisecond)),
-	SilenceTimeout: new(Duration(1500 * time.Millisecond)),
-	RedialInterval: new(Duration(5 * time.Second)),
+	Connect:         new(routing.ConnectEager),
+	ConnectGrace:    new(Duration(500 * time.Millisecond)),
+	SilenceTimeout:  new(Duration(1500 * time.Millisecond)),
+	RedialInterval:  new(Duration(5 * time.Second)),
+	ResolveInterval: new(Duration(30 * time.Second)),
 }
 
 const (
@@ -76,16 +78,17 @@ const (
 // over returns s with each field that it does not set taken from base.
 func (s Settings) over(base Settings) Settings {
 	return Settings{
-		Placement:      cmp.Or(s.Placement, base.Placement),
-		MinRingSize:    cmp.Or(s.MinRingSize, base.MinRingSize),
-		MaxRingSize:    cmp.Or(s.MaxRingSize, base.MaxRingSize),
-		MethodSettings: s.MethodSettings.over(base.MethodSettings),
-		Zone:           cmp.Or(s.Zone, base.Zone),
-		Connect:        cmp.Or(s.Connect, base.Connect),
-		ConnectGrace:   cmp.Or(s.ConnectGrace, base.ConnectGrace),
-		SilenceTimeout: cmp.Or(s.SilenceTimeout, base.SilenceTimeout),
-		RedialInterval: cmp.Or(s.RedialInterval, base.RedialInterval),
-		HotKeys:        cmp.Or(s.HotKeys, base.HotKeys),
+		Placement:       cmp.Or(s.Placement, base.Placement),
+		MinRingSize:     cmp.Or(s.MinRingSize, base.MinRingSize),
+		MaxRingSize:     cmp.Or(s.MaxRingSize, base.MaxRingSize),
+		MethodSettings:  s.MethodSettings.over(base.MethodSettings),
+		Zone:            cmp.Or(s.Zone, base.Zone),
+		Connect:         cmp.Or(s.Connect, base.Connect),
+		ConnectGrace:    cmp.Or(s.ConnectGrace, base.ConnectGrace),
+		SilenceTimeout:  cmp.Or(s.SilenceTimeout, base.SilenceTimeout),
+		RedialInterval:  cmp.Or(s.RedialInterval, base.RedialInterval),
+		ResolveInterval: cmp.Or(s.ResolveInterval, base.ResolveInterval),
+		HotKeys:         cmp.Or(s.HotKeys, base.HotKeys),
 	}
 }
 
@@ -134,6 +137,7 @@ func (s Settings) rule() routing.Rule {
 		ConnectGrace:      time.Duration(orZero(s.ConnectGrace)),
 		SilenceTimeout:    time.Duration(orZero(s.SilenceTimeout)),
 		RedialInterval:    time.Duration(orZero(s.RedialInterval)),
+		ResolveInterval:   time.Duration(orZero(s.ResolveInterval)),
 		HotKeys:           orZero(s.HotKeys),
 	}
 }

@@ -117,13 +117,20 @@ func parseZone(v value) (zone string, err error) {
 	return strings.TrimSpace(zone), nil
 }
 
+// parseDuration warns of a length that is probably a slip.
 func parseDuration(v value) (Duration, error) {
+	length, err := parseLongDuration(v)
+	if time.Duration(length) > time.Minute {
+		v.warnf(`%s is %s, which is over a minute; milliseconds are written "ms"`, v.path, v.excerpt())
+	}
+	return length, err
+}
+
+// parseLongDuration is for a setting that may well be some minutes.
+func parseLongDuration(v value) (Duration, error) {
 	length, err := time.ParseDuration(v.trimmed())
 	if err != nil || length < 0 {
 		return 0, errors.New(`want a duration of zero or more, such as "500ms"`)
-	}
-	if length > time.Minute {
-		v.warnf(`%s is %s, which is over a minute; milliseconds are written "ms"`, v.path, v.excerpt())
 	}
 	return Duration(length), nil
 }

@@ -48,17 +48,18 @@ type Rule struct {
 	Placement                string
 	MinRingSize, MaxRingSize int
 
-	Owners         int
-	Zone           string
-	Failover       string
-	FailoverLimit  *int
-	Connect        string
-	ConnectGrace   time.Duration
-	SilenceTimeout time.Duration
-	RedialInterval time.Duration
-	RetryElsewhere bool
-	BoundedLoad    Bound
-	HotKeys        bool
+	Owners          int
+	Zone            string
+	Failover        string
+	FailoverLimit   *int
+	Connect         string
+	ConnectGrace    time.Duration
+	SilenceTimeout  time.Duration
+	RedialInterval  time.Duration
+	ResolveInterval time.Duration
+	RetryElsewhere  bool
+	BoundedLoad     Bound
+	HotKeys         bool
 
 	// XDS says that the channel's target is an xds one.
 	XDS bool
