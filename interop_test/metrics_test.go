@@ -260,16 +260,20 @@ func TestMetricsTellIdleAndDrainingFromDown(t *testing.T) {
 	s.want(0, "backend_ready", "backend=cache-1")
 }
 
-func TestRingInfoShowsZonesOnlyWhereTheyChooseOwners(t *testing.T) {
+func TestZonesChangeTheListAlwaysAndTheFingerprintWithSeveralOwners(t *testing.T) {
 	endpoints := testkit.NamedEndpoints(testkit.StartServers(t, 3)...)
 	zoned := []resolver.Endpoint{attr.SetZone(endpoints[0], "east"), endpoints[1], endpoints[2]}
 	for config, owners := range map[string]float64{`{}`: 1, `{"owners":2}`: 2, `{"methods":[{"name":"/a.B/","owners":3}]}`: 3} {
 		c := dial(t, config, endpoints)
 		s, before := newScraper(t, c.Target()), c.snapshot().Fingerprint
-		s.want(1, "ring_info", "fingerprint="+before)
+		listBefore := c.snapshot().ListDigest
+		s.want(1, "ring_info", "fingerprint="+before, "list="+listBefore)
 		c.mustUpdate(zoned...)
 		after := c.snapshot().Fingerprint
-		s.want(1, "ring_info", "fingerprint="+after)
+		s.want(1, "ring_info", "fingerprint="+after, "list="+c.snapshot().ListDigest)
+		if c.snapshot().ListDigest == listBefore {
+			t.Errorf("%s: a zone left the list's digest as it was", config)
+		}
 		s.want(owners, "owners")
 		if (before != after) != (owners > 1) {
 			t.Errorf("%s: a zone turned the fingerprint %s into %s", config, before, after)
@@ -321,10 +325,10 @@ func TestMetricsCountAttemptsThatFailOnAServer(t *testing.T) {
 	servers := testkit.StartServers(t, 2)
 	c := dial(t, `{}`, testkit.NamedEndpoints(servers...))
 	s := newScraper(t, c.Target())
-	if _, series := s.scrape().sum("backend=cache-0"); series != 13 {
-		t.Errorf("a backend has %d series, and docs/metrics.md says 13", series)
+	if _, series := s.scrape().sum("backend=cache-0"); series != 14 {
+		t.Errorf("a backend has %d series, and docs/metrics.md says 14", series)
 	}
-	for _, code := range []codes.Code{codes.Unavailable, codes.Unavailable, codes.Internal, codes.NotFound, codes.Canceled} {
+	for _, code := range []codes.Code{codes.Unavailable, codes.Unavailable, codes.Internal, codes.ResourceExhausted, codes.Unauthenticated, codes.NotFound, codes.Canceled} {
 		servers[0].OnCall(func(context.Context) error { return status.Error(code, "as the test asked") })
 		if _, err := testkit.Call(consistenthash.WithBackend(t.Context(), "cache-0"), c.ClientConn); status.Code(err) != code {
 			t.Fatalf("the call gave %v, want %v", err, code)
@@ -332,7 +336,9 @@ func TestMetricsCountAttemptsThatFailOnAServer(t *testing.T) {
 	}
 	s.want(2, "failed_attempts_total", "backend=cache-0", "code=Unavailable")
 	s.want(1, "failed_attempts_total", "backend=cache-0", "code=Internal")
-	s.want(3, "failed_attempts_total")
+	s.want(1, "failed_attempts_total", "backend=cache-0", "code=ResourceExhausted")
+	s.want(1, "failed_attempts_total", "backend=cache-0", "code=Unauthenticated")
+	s.want(5, "failed_attempts_total")
 	s.want(0, "silences_total")
 }
 

@@ -58,8 +58,8 @@ groups:
         annotations:
           summary: '{{ $labels.backend }} of {{ $labels.target }} keeps going silent for {{ $value }} of its clients.'
           description: >-
-            Calls time out until each connection is replaced. Look for long pauses in
-            the server, or for something on the way that drops connections.
+            Calls that are under way hang until it answers or they time out. Look for long
+            pauses in the server, or for something on the way that drops connections.
 
       - alert: ConsistentHashResolverFailing
         expr: sum by (job, target) (grpc_lb_consistent_hash_resolver_failing) > 0
@@ -76,9 +76,14 @@ groups:
       # Under a parent policy a channel has several rings, and priority starts only
       # those that it needs. So clients agree while one channel has all the rings in
       # use. A client that reports no rings_per_channel counts as having one.
-      # Statuses are compared among the clients that report them.
+      # Lists and statuses are compared among the clients that report them.
       - alert: ConsistentHashClientsDisagree
         expr: |
+          count by (target) (
+            count by (target, fingerprint, key_hash, list) (grpc_lb_consistent_hash_ring_info{list!=""})
+          )
+          > max by (target) (grpc_lb_consistent_hash_rings_per_channel)
+          or
           count by (target) (
             count by (target, fingerprint, key_hash, statuses) (grpc_lb_consistent_hash_ring_info{statuses!=""})
           )

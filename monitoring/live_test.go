@@ -180,6 +180,10 @@ func TestAlertsAndPanelsOnRealClients(t *testing.T) {
 			r.want(r.panel("Failed attempts by backend"), queryResult{`{backend="sick"}`, 1}, queryResult{`{backend="cache-0"}`, 0})
 			r.want("sgn("+r.panel("Failed attempts by code")+")", queryResult{`{backend="sick", code="Internal"}`, 1})
 		},
+		"a backend that sheds load": func(t *testing.T, r *ruleTest) {
+			r.addClient(client(t, `{}`, plain[0], testkit.NamedAt("full", failing(t, codes.ResourceExhausted))), keys)
+			r.wantAlerts("BackendFailing")
+		},
 		"a backend that answers NOT_FOUND": func(t *testing.T, r *ruleTest) {
 			r.addClient(client(t, `{}`, plain[0], testkit.NamedAt("empty", failing(t, codes.NotFound))), keys)
 			r.wantAlerts()
@@ -225,6 +229,12 @@ func TestAlertsAndPanelsOnRealClients(t *testing.T) {
 		"clients that see different zones": func(t *testing.T, r *ruleTest) {
 			r.addClient(client(t, `{"owners":2}`, zoned...), nil)
 			r.addClient(client(t, `{"owners":2}`, plain...), nil)
+			r.wantAlerts("ClientsDisagree")
+			r.wantStat("Rings in use", 2)
+		},
+		"clients with one owner that see different zones": func(t *testing.T, r *ruleTest) {
+			r.addClient(client(t, `{}`, zoned...), nil)
+			r.addClient(client(t, `{}`, plain...), nil)
 			r.wantAlerts("ClientsDisagree")
 			r.wantStat("Rings in use", 2)
 		},

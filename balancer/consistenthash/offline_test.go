@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/fakechannel"
 )
@@ -147,8 +148,10 @@ func TestRecentTrafficForgetsOldCalls(t *testing.T) {
 			for _, k := range s.HotKeys {
 				got = append(got, k.Key)
 			}
-			if s.Backends[0].RecentPicks.Total() != recent || !slices.Equal(got, keys) || s.DistinctKeys != len(keys) {
-				t.Errorf("got %+v and %q (%d distinct), want %d picks and %q", s.Backends[0].RecentPicks, got, s.DistinctKeys, recent, keys)
+			reports := policy.Reports()
+			picks := reports[len(reports)-1].Backends[0].Recent.Picks
+			if picks.Total() != recent || !slices.Equal(got, keys) || s.DistinctKeys != len(keys) {
+				t.Errorf("got %+v and %q (%d distinct), want %d picks and %q", picks, got, s.DistinctKeys, recent, keys)
 			}
 		}
 		callThenWait("old", 10_000)

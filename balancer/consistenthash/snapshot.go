@@ -1,9 +1,7 @@
 package consistenthash
 
 import (
-	"cmp"
 	"maps"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -11,9 +9,6 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/ring"
 	"github.com/grpchash/grpchash/internal/policy"
-	"github.com/grpchash/grpchash/internal/resolverinfo"
-	"github.com/grpchash/grpchash/internal/routing"
-	"github.com/grpchash/grpchash/internal/traffic"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
@@ -46,6 +41,9 @@ type Snapshot struct {
 	// 1 for some method: then it also covers that number and the zones. It covers
 	// joining backends too.
 	Fingerprint string
+	// ListDigest is equal for channels that have the same backends, with the same
+	// weights, zones and statuses. It is the "list" of the metrics and of ringctl.
+	ListDigest string
 	// Backends are in the order of the rings' members, and then those that are joining.
 	Backends []BackendSnapshot
 
@@ -57,20 +55,13 @@ type Snapshot struct {
 	// still running on backends that have left.
 	InFlight int
 
-	// RecentSince is when recent traffic starts: one or two minutes ago, earlier
-	// on a quiet channel, and never before the last change of the config or of the
-	// resolver's list.
-	RecentSince time.Time
-	// RecentFailedPicks counts from RecentSince. It is zero with no backends.
-	RecentFailedPicks FailedPicks
-	// LatestSince is when the last part of recent traffic starts: 15 seconds to two
-	// minutes ago, or at RecentSince if that is later. What shows in the recent counts
-	// and not in the latest has stopped.
-	LatestSince       time.Time
-	LatestFailedPicks FailedPicks
-	// HotKeys are up to 20 of the busiest recent keys, busiest first.
-	// DistinctKeys estimates the number of recent keys, usually within 5%.
-	// Both are zero unless Config.HotKeys is set.
+	// Events counts things other than picks, such as "hedges_sent". The names are
+	// those of the metrics, less their prefix and "_total".
+	Events map[string]uint64
+
+	// HotKeys are up to 20 of the busiest keys of the last minute or two, or of longer
+	// on a quiet channel, busiest first. DistinctKeys estimates the number of keys in that
+	// time, usually within 5%. Both are zero unless Config.HotKeys is set.
 	HotKeys      []HotKey
 	DistinctKeys int
 }
@@ -102,14 +93,12 @@ type BackendSnapshot struct {
 	// An exporter can tell from it that the counts have started again.
 	Joined time.Time
 	Picks  Picks
-	// These count from the snapshot's RecentSince and LatestSince.
-	RecentPicks, LatestPicks Picks
 	// FailedAttempts counts, from Joined, the attempts that ended with a code that
-	// points at the server: UNKNOWN, DEADLINE_EXCEEDED, UNIMPLEMENTED, INTERNAL,
-	// UNAVAILABLE or DATA_LOSS. The others count from RecentSince and LatestSince.
-	FailedAttempts, RecentFailedAttempts, LatestFailedAttempts map[codes.Code]uint64
-	// Silences counts, from Joined, the connections that were replaced because
-	// they answered nothing. LastSilence is the time of the latest.
+	// points at the server: UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED,
+	// UNIMPLEMENTED, INTERNAL, UNAVAILABLE, DATA_LOSS or UNAUTHENTICATED.
+	FailedAttempts map[codes.Code]uint64
+	// Silences counts, from Joined, the times that its connection answered nothing
+	// for silenceTimeout. LastSilence is the time of the latest.
 	Silences    uint64
 	LastSilence time.Time
 	// InFlight is counted only with boundedLoad.
@@ -126,8 +115,6 @@ type HotKey struct {
 	Owner string
 	// Share estimates the key's fraction of the recent picks that had a key.
 	Share float64
-	// Stopped says that too many picks have passed without the key for it still to be this busy.
-	Stopped bool
 }
 
 // Snapshots describes every live channel that uses the policy, oldest first.
@@ -141,11 +128,6 @@ func Snapshots() []Snapshot {
 	for _, r := range policy.Reports() {
 		snapshots = append(snapshots, newSnapshot(r))
 	}
-	for f, id := range resolverinfo.Failing.All() {
-		s := Snapshot{ID: id, Group: id, Target: f.Target, State: connectivity.TransientFailure, ResolverError: *f.Cause.Load()}
-		snapshots = append(snapshots, s)
-	}
-	slices.SortFunc(snapshots, func(a, b Snapshot) int { return cmp.Compare(a.ID, b.ID) })
 	return snapshots
 }
 
@@ -155,86 +137,53 @@ func newSnapshot(r policy.Report) Snapshot {
 		Group:          r.Group,
 		Target:         r.Target,
 		State:          r.State,
-		Config:         publicConfig(r.Config),
 		Warnings:       r.Warnings,
-		ResolverError:  errorText(r.ResolverErr),
-		Refusal:        errorText(r.Refusal),
+		ResolverError:  r.ResolverError,
+		Refusal:        r.Refusal,
 		FailedPicks:    FailedPicks(r.Failures),
 		RefusedUpdates: r.Updates.Refused,
 		Rebuilds:       r.Updates.Rebuilds,
 		RebuildTime:    r.Updates.RebuildTime,
-		InFlight:       int(r.InFlight),
-		RecentSince:    r.Recent.Older.Start,
-		LatestSince:    r.Recent.Latest().Start,
+		DistinctKeys:   r.DistinctKeys,
 	}
-	if len(r.Backends) == 0 {
+	if r.Fleet == nil {
 		return s
 	}
-	s.RecentFailedPicks = FailedPicks(r.Failures.Minus(r.Recent.Older.Failures))
-	s.LatestFailedPicks = FailedPicks(r.Failures.Minus(r.Recent.Latest().Failures))
+	s.Config = publicConfig(r.Config)
 	s.Rings = maps.Clone(r.Fleet.Rings)
-	s.Fingerprint = r.Fleet.Fingerprint()
-	s.Backends = backendSnapshots(r)
-	busiest, distinct := r.Recent.HotKeys()
-	for _, key := range busiest {
-		s.HotKeys = append(s.HotKeys, HotKey(key))
+	s.Fingerprint, s.ListDigest = r.Fleet.Fingerprint(), r.Fleet.ListDigest()
+	s.InFlight = int(r.Fleet.Load.InFlight())
+	s.Events = make(map[string]uint64)
+	for event, count := range r.Events.All() {
+		s.Events[event.String()] = count
 	}
-	s.DistinctKeys = distinct
+	for _, b := range r.Backends {
+		s.Backends = append(s.Backends, newBackendSnapshot(b))
+	}
+	for _, k := range r.HotKeys {
+		s.HotKeys = append(s.HotKeys, HotKey{Key: k.Key, Truncated: k.Truncated, Owner: k.Owner, Share: k.Share})
+	}
 	return s
 }
 
-func backendSnapshots(r policy.Report) []BackendSnapshot {
-	backends := make([]BackendSnapshot, len(r.Backends))
-	shares := make([]float64, len(r.Backends))
-	if main := r.Fleet.Default.Ring(); main != nil {
-		copy(shares, main.Shares())
+func newBackendSnapshot(b policy.BackendReport) BackendSnapshot {
+	return BackendSnapshot{
+		ID:             b.ID,
+		Addresses:      b.AddressTexts(),
+		Weight:         b.Weight,
+		Zone:           b.Zone,
+		Share:          b.Share,
+		Status:         b.Status,
+		State:          b.Connectivity(),
+		Down:           b.IsDown(),
+		LastError:      b.LastError,
+		LastErrorTime:  b.FailedAt,
+		Recovered:      b.Recovered,
+		Joined:         b.Joined,
+		Picks:          Picks(b.Total.Picks),
+		FailedAttempts: b.Total.Failed.ByCode(),
+		Silences:       b.Silences,
+		LastSilence:    b.LastSilence,
+		InFlight:       int(b.InFlight),
 	}
-	latest := r.Recent.Latest()
-	for i, b := range r.Backends {
-		state := r.Fleet.State(i).Connection()
-		backends[i] = BackendSnapshot{
-			ID:                   b.ID,
-			Addresses:            b.AddressTexts(),
-			Weight:               b.Weight,
-			Zone:                 b.Zone,
-			Share:                shares[i],
-			Status:               b.Status,
-			State:                connectivityOf(state),
-			Down:                 !state.TakesCalls(),
-			LastError:            b.LastError,
-			LastErrorTime:        b.FailedAt,
-			Recovered:            b.Recovered,
-			Joined:               b.Joined,
-			Picks:                Picks(b.Picks),
-			RecentPicks:          Picks(b.Picks.Minus(r.Recent.Older.Picks[i])),
-			LatestPicks:          Picks(b.Picks.Minus(latest.Picks[i])),
-			FailedAttempts:       b.Results.FailedSince(traffic.Results{}),
-			RecentFailedAttempts: b.Results.FailedSince(r.Recent.Older.Results[i]),
-			LatestFailedAttempts: b.Results.FailedSince(latest.Results[i]),
-			Silences:             b.Results.Silences,
-			LastSilence:          b.Results.LastSilence,
-			InFlight:             int(b.InFlight),
-		}
-	}
-	return backends
-}
-
-func connectivityOf(s routing.State) connectivity.State {
-	switch s.Connection() {
-	case routing.Ready:
-		return connectivity.Ready
-	case routing.Idle:
-		return connectivity.Idle
-	case routing.Failed, routing.MarkedDown:
-		return connectivity.TransientFailure
-	default:
-		return connectivity.Connecting
-	}
-}
-
-func errorText(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }

@@ -11,18 +11,16 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
-	"github.com/grpchash/grpchash/balancer/internal/forecast"
-	"github.com/grpchash/grpchash/internal/traffic"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
 // byChannel returns each channel's instances of the policy, oldest channel first.
 // A channel has several under a parent policy such as priority.
-func byChannel(snapshots []consistenthash.Snapshot) (channels [][]consistenthash.Snapshot) {
-	groups := make(map[uint64][]consistenthash.Snapshot)
-	for _, s := range snapshots {
-		groups[s.Group] = append(groups[s.Group], s)
+func byChannel(reports []policy.Report) (channels [][]policy.Report) {
+	groups := make(map[uint64][]policy.Report)
+	for _, r := range reports {
+		groups[r.Group] = append(groups[r.Group], r)
 	}
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		channels = append(channels, groups[group])
@@ -32,32 +30,34 @@ func byChannel(snapshots []consistenthash.Snapshot) (channels [][]consistenthash
 
 // addChannel relies on channels coming oldest first: where two with one target
 // differ in a gauge that cannot be added up, the newer is shown.
-func (s *scrape) addChannel(instances []consistenthash.Snapshot) {
+func (s *scrape) addChannel(instances []policy.Report) {
 	target := targetLabel(instances[0].Target)
 	for _, instance := range instances {
 		s.raise(newSeries(resolverErrorDesc, target), oneIf(instance.ResolverError != ""))
 	}
-	if instances[0].Config.Placement == "" {
+	if instances[0].Fleet == nil {
 		return // The resolver failed before its first list, so there is no policy yet.
 	}
 
 	points := 0
-	rings := make(map[[3]string]bool)
+	rings := make(map[series]bool)
 	states := map[connectivity.State]float64{
 		connectivity.Ready: 0, connectivity.Connecting: 0, connectivity.TransientFailure: 0, connectivity.Idle: 0,
 	}
 	for _, instance := range instances {
 		s.addInstance(target, instance)
-		for _, r := range instance.Rings {
+		for _, r := range instance.Fleet.Rings {
 			points += r.Size()
 		}
 		for _, b := range instance.Backends {
-			states[b.State]++
+			states[b.Connectivity()]++
 		}
-		if config := instance.Config; instance.Fingerprint != "" {
-			statuses := digestOfStatuses(instance)
-			s.gauges[newSeries(infoDesc, target, instance.Fingerprint, config.KeyHash, strconv.Itoa(config.Replicas), statuses)] = 1
-			rings[[3]string{instance.Fingerprint, config.KeyHash, statuses}] = true
+		if fingerprint := instance.Fleet.Fingerprint(); fingerprint != "" {
+			rule := instance.Fleet.Default
+			info := newSeries(infoDesc, target,
+				fingerprint, rule.KeyHash, strconv.Itoa(rule.Replicas), digestOfStatuses(instance), instance.Fleet.ListDigest())
+			s.gauges[info] = 1
+			rings[info] = true
 		}
 	}
 	s.gauges[newSeries(pointsDesc, target)] = float64(points)
@@ -67,16 +67,19 @@ func (s *scrape) addChannel(instances []consistenthash.Snapshot) {
 	}
 }
 
-func (s *scrape) addInstance(target string, instance consistenthash.Snapshot) {
+func (s *scrape) addInstance(target string, instance policy.Report) {
 	from := source{instance: instance.ID}
-	for cause, count := range traffic.Failures(instance.FailedPicks).All() {
+	for cause, count := range instance.Failures.All() {
 		s.count(newSeries(failedPicksDesc, target, cause), from, float64(count))
 	}
-	s.count(newSeries(rebuildsDesc, target), from, float64(instance.Rebuilds))
-	s.count(newSeries(rebuildSecondsDesc, target), from, instance.RebuildTime.Seconds())
-	s.count(newSeries(refusedDesc, target), from, float64(instance.RefusedUpdates))
+	for event, count := range instance.Events.All() {
+		s.count(newSeries(eventDescs[event], target), from, float64(count))
+	}
+	s.count(newSeries(rebuildsDesc, target), from, float64(instance.Updates.Rebuilds))
+	s.count(newSeries(rebuildSecondsDesc, target), from, instance.Updates.RebuildTime.Seconds())
+	s.count(newSeries(refusedDesc, target), from, float64(instance.Updates.Refused))
 
-	layout := forecast.SettingsOf(instance)
+	layout := instance.Fleet.Layout
 	s.raise(newSeries(ownersDesc, target), float64(layout.MostOwners))
 	for _, b := range instance.Backends {
 		s.addBackend(target, source{instance: instance.ID, joined: b.Joined}, b)
@@ -91,9 +94,8 @@ func (s *scrape) addInstance(target string, instance consistenthash.Snapshot) {
 	}
 }
 
-// digestOfStatuses covers which backends do not serve, and why. It leaves out
-// addresses, since clients in different networks may reach one server by different ones.
-func digestOfStatuses(instance consistenthash.Snapshot) string {
+// digestOfStatuses covers which backends do not serve, and why.
+func digestOfStatuses(instance policy.Report) string {
 	var others []string
 	for _, b := range instance.Backends {
 		if b.Status != attr.Serving {
@@ -106,20 +108,20 @@ func digestOfStatuses(instance consistenthash.Snapshot) string {
 	return fmt.Sprintf("%016x", xxhash.Sum64(fmt.Appendf(nil, "%q", others)))
 }
 
-func (s *scrape) addBackend(target string, from source, b consistenthash.BackendSnapshot) {
-	for reason, count := range traffic.Picks(b.Picks).All() {
+func (s *scrape) addBackend(target string, from source, b policy.BackendReport) {
+	for reason, count := range b.Total.Picks.All() {
 		s.count(newSeries(picksDesc, target, b.ID, reason.String()), from, float64(count))
 	}
 	// A rate misses the first failures of a series that begins with them, so the
-	// codes of an outage start at zero. The rest are too rare to be worth the series.
-	failed := map[codes.Code]uint64{codes.Unavailable: 0, codes.DeadlineExceeded: 0}
-	maps.Copy(failed, b.FailedAttempts)
+	// codes of an outage or an overload start at zero. The rest are too rare to be worth the series.
+	failed := map[codes.Code]uint64{codes.Unavailable: 0, codes.DeadlineExceeded: 0, codes.ResourceExhausted: 0}
+	maps.Copy(failed, b.Total.Failed.ByCode())
 	for code, count := range failed {
 		s.count(newSeries(failedAttemptsDesc, target, b.ID, code.String()), from, float64(count))
 	}
 	s.count(newSeries(silencesDesc, target, b.ID), from, float64(b.Silences))
-	s.gauges[newSeries(readyDesc, target, b.ID)] = oneIf(b.State == connectivity.Ready)
-	s.gauges[newSeries(downDesc, target, b.ID)] = oneIf(b.Down && b.Status != attr.Draining)
+	s.gauges[newSeries(readyDesc, target, b.ID)] = oneIf(b.Connectivity() == connectivity.Ready)
+	s.gauges[newSeries(downDesc, target, b.ID)] = oneIf(b.IsDown() && b.Status != attr.Draining)
 	s.gauges[newSeries(shareDesc, target, b.ID)] = b.Share
 	s.backendInfo[[2]string{target, b.ID}] = newSeries(backendInfoDesc, target, b.ID, b.Zone, b.Status.String())
 }

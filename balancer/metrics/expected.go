@@ -1,12 +1,13 @@
 package metrics
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/internal/forecast"
+	"github.com/grpchash/grpchash/internal/policy"
 )
 
 // minSamplesEach keeps the noise in a sampled share well under what the skew alert allows.
@@ -20,7 +21,7 @@ type expectation struct {
 	shares []float64 // nil in a fleet too large to sample
 }
 
-func (s *scrape) expectedShares(instance consistenthash.Snapshot) []float64 {
+func (s *scrape) expectedShares(instance policy.Report) []float64 {
 	basis := basisOf(instance)
 	e := s.previous.expectations[instance.ID]
 	if e.basis != basis {
@@ -31,11 +32,12 @@ func (s *scrape) expectedShares(instance consistenthash.Snapshot) []float64 {
 }
 
 // basisOf covers all that the shares depend on.
-func basisOf(instance consistenthash.Snapshot) uint64 {
+func basisOf(instance policy.Report) uint64 {
 	digest := xxhash.New()
-	_, _ = fmt.Fprintln(digest, instance.Fingerprint, instance.Config.ServiceConfigJSON())
+	_, _ = fmt.Fprintln(digest, instance.Fleet.Fingerprint())
+	_ = json.NewEncoder(digest).Encode(instance.Config)
 	for _, b := range instance.Backends {
-		_, _ = fmt.Fprintln(digest, b.Zone, b.Status, b.State, b.Down)
+		_, _ = fmt.Fprintln(digest, b.Zone, b.State)
 	}
 	return digest.Sum64()
 }
@@ -43,11 +45,11 @@ func basisOf(instance consistenthash.Snapshot) uint64 {
 // largestShares gives each backend the most that any method would, since picks are
 // not counted by method. Its ring share is the least: retries and boundedLoad send
 // calls to owners that no first attempt would reach.
-func largestShares(instance consistenthash.Snapshot) []float64 {
+func largestShares(instance policy.Report) []float64 {
 	if forecast.SamplesEach(len(instance.Backends)) < minSamplesEach {
 		return nil
 	}
-	plans := forecast.Plans(forecast.FleetOf(instance))
+	plans := forecast.Plans(instance.Fleet)
 	shares := make([]float64, len(instance.Backends))
 	for i, b := range instance.Backends {
 		shares[i] = b.Share

@@ -1,6 +1,6 @@
 // Package metrics reports the consistent_hash policy to Prometheus.
 //
-// The collector reads [consistenthash.Snapshots] when it is scraped, so it adds
+// The collector reads the policy's counters when it is scraped, so it adds
 // nothing to a call. Nothing is registered on import, and no label holds a key.
 //
 // Channels with the same target share their series. A series lasts as long as
@@ -12,7 +12,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/policy"
+	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -24,7 +25,7 @@ var (
 	failedPicksDesc    = describe("failed_picks_total", "Picks that gave an error, by cause.", "cause")
 	failedAttemptsDesc = describe("failed_attempts_total",
 		"Attempts that ended with a code that points at the server.", "backend", "code")
-	silencesDesc = describe("silences_total", "Connections that were replaced because they answered nothing.", "backend")
+	silencesDesc = describe("silences_total", "Times that a connection answered nothing for silenceTimeout.", "backend")
 	backendsDesc = describe("backends", "Backends by connection state.", "state")
 	readyDesc    = describe("backend_ready", "1 if the backend is ready, else 0.", "backend")
 	downDesc     = describe("backend_down",
@@ -38,7 +39,7 @@ var (
 		"The most of the keyed attempts that even keys would give a backend. Present only with several owners.", "backend")
 	pointsDesc = describe("ring_points", "Points in all of a channel's rings.")
 	infoDesc   = describe("ring_info",
-		"Always 1. Clients route alike when its labels agree.", "fingerprint", "key_hash", "replicas", "statuses")
+		"Always 1. Clients route alike when its labels agree.", "fingerprint", "key_hash", "replicas", "statuses", "list")
 	ringsDesc = describe("rings_per_channel",
 		"The most rings of ring_info that one channel runs side by side. Above 1 only under a parent policy.")
 	ownersDesc         = describe("owners", "The most owners that any method gives a key.")
@@ -48,12 +49,20 @@ var (
 	resolverErrorDesc  = describe("resolver_failing", "1 if the resolver has failed since its last list, else 0.")
 )
 
+// eventDescs is indexed by [traffic.Event].
+var eventDescs = func() (descs []*prometheus.Desc) {
+	for event := range (traffic.Events{}).All() {
+		descs = append(descs, describe(event.String()+"_total", event.Help()))
+	}
+	return descs
+}()
+
 // NewCollector returns a collector for every channel in the process that uses
 // the policy. Register one with each registry.
 func NewCollector() prometheus.Collector { return &collector{} }
 
 type collector struct {
-	// mu also orders snapshots, so that an older one is never applied after a newer.
+	// mu also orders reports, so that an older one is never applied after a newer.
 	mu     sync.Mutex
 	totals totals
 }
@@ -66,12 +75,15 @@ func (*collector) Describe(out chan<- *prometheus.Desc) {
 	} {
 		out <- desc
 	}
+	for _, desc := range eventDescs {
+		out <- desc
+	}
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	c.mu.Lock()
 	s := newScrape(c.totals)
-	for _, instances := range byChannel(consistenthash.Snapshots()) {
+	for _, instances := range byChannel(policy.Reports()) {
 		s.addChannel(instances)
 	}
 	c.totals = s.totals

@@ -13,7 +13,7 @@ import (
 // A series is a metric with its label values, as a map key.
 type series struct {
 	desc   *prometheus.Desc
-	labels [5]string
+	labels [6]string
 	count  int
 }
 

@@ -17,7 +17,7 @@ func (c *channel) noKeyRemedy() string {
 }
 
 func refusedForKey(c *channel) *diagnosis {
-	switch failed := c.snapshot.RecentFailedPicks; {
+	switch failed := c.report.Recent.Failures; {
 	case !c.isNotableFailure(failed.MissingKey + failed.BadKey):
 		return nil
 	case failed.MissingKey >= failed.BadKey:
@@ -57,7 +57,7 @@ func noKey(c *channel) *diagnosis {
 	ended := c.reasonHasEnded(routing.ReasonNoKey)
 	have := tense(ended, "have", "had")
 	effect := "they " + have + " no affinity to any backend"
-	if c.Config.OnMissingKey == routing.MissingKeyHash {
+	if c.fleet.Default.OnMissingKey == routing.MissingKeyHash {
 		effect = "they all " + tense(ended, "go", "went") + " to the owner of the empty key"
 	}
 	return endedIf(ended, finding(causeNoKey,

@@ -96,9 +96,9 @@ func TestNamesRefusedCalls(t *testing.T) {
 func TestNamesRetries(t *testing.T) {
 	f := startFleetWith(t, `{"loadBalancingConfig":[{"consistent_hash":{"retryElsewhere":true}}],
 		"methodConfig":[{"name":[{}],"retryPolicy":{"maxAttempts":2,"initialBackoff":"0.001s",
-			"maxBackoff":"0.001s","backoffMultiplier":1,"retryableStatusCodes":["RESOURCE_EXHAUSTED"]}}]}`, caches(5))
+			"maxBackoff":"0.001s","backoffMultiplier":1,"retryableStatusCodes":["ABORTED"]}}]}`, caches(5))
 	// It is a code that does not point at the server, so only the retries show.
-	f.answerWith(codes.ResourceExhausted, "cache-2")
+	f.answerWith(codes.Aborted, "cache-2")
 	f.call(t, 500, distinctKeys)
 	wantCause(t, causeRetry, "diverted by retries")
 }

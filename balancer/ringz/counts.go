@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/traffic"
 )
@@ -36,12 +35,12 @@ func marshalCounts(counts []count) ([]byte, error) {
 	return json.Marshal(object)
 }
 
-// picks is indexed by reason. Unlike [consistenthash.Picks], it can be added up.
+// picks is indexed by reason.
 type picks [routing.ReasonCount + 1]uint64
 
-func (p picks) plus(more consistenthash.Picks) picks {
-	for reason, n := range traffic.Picks(more).All() {
-		p[reason] += n
+func newPicks(byReason traffic.Picks) (p picks) {
+	for reason, n := range byReason.All() {
+		p[reason] = n
 	}
 	return p
 }
@@ -82,21 +81,29 @@ func (p picks) MarshalJSON() ([]byte, error) {
 	return marshalCounts(append(p.Counts(), count{"total", p.Total()}))
 }
 
-// failedPicks is indexed by cause.
-type failedPicks []count
+// counts are an object in the JSON.
+type counts []count
 
-func newFailedPicks(byCause consistenthash.FailedPicks) (failed failedPicks) {
-	for cause, n := range traffic.Failures(byCause).All() {
-		failed = append(failed, count{cause, n})
+// failureCounts is indexed by cause.
+func failureCounts(byCause traffic.Failures) (all counts) {
+	for cause, n := range byCause.All() {
+		all = append(all, count{cause, n})
 	}
-	return failed
+	return all
 }
 
-func (f failedPicks) Total() (total uint64) {
-	for _, c := range f {
+func eventCounts(events traffic.Events) (all counts) {
+	for event, n := range events.All() {
+		all = append(all, count{event.String(), n})
+	}
+	return all
+}
+
+func (all counts) Total() (total uint64) {
+	for _, c := range all {
 		total += c.N
 	}
 	return total
 }
 
-func (f failedPicks) MarshalJSON() ([]byte, error) { return marshalCounts(f) }
+func (all counts) MarshalJSON() ([]byte, error) { return marshalCounts(all) }

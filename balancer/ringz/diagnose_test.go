@@ -1,80 +1,15 @@
 package ringz
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"strings"
 	"testing"
-	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/resolver"
-
-	"github.com/grpchash/grpchash/balancer/consistenthash"
-	"github.com/grpchash/grpchash/balancer/internal/forecast"
 	"github.com/grpchash/grpchash/balancer/ring"
 	"github.com/grpchash/grpchash/internal/routing"
-	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
-
-// A model is a real channel's snapshot, with every backend made ready and the
-// counts filled in by hand, for fleets too many or large to start.
-type model struct {
-	consistenthash.Snapshot
-	fleet *routing.Fleet
-}
-
-func newModel(t testing.TB, members []ring.Member, replicas int) *model {
-	t.Helper()
-	return newModelWith(t, fmt.Sprintf(`"replicas":%d`, replicas), endpointsOf(members))
-}
-
-func newModelWith(t testing.TB, configFields string, endpoints []resolver.Endpoint) *model {
-	t.Helper()
-	neverConnects := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return hang(ctx) })
-	conn, _ := dial(t, "model", testkit.ServiceConfig(`{"connect":"lazy",`+configFields+`}`), endpoints, neverConnects)
-	defer conn.Close()
-	if _, err := consistenthash.ViewOf(t.Context(), conn); err != nil {
-		t.Fatal(err)
-	}
-	m := &model{Snapshot: consistenthash.Snapshots()[0]}
-	for i := range m.Backends {
-		m.Backends[i].State, m.Backends[i].Down = connectivity.Ready, false
-	}
-	m.fleet = forecast.FleetOf(m.Snapshot)
-	return m
-}
-
-// send counts calls with one key, and returns the backend that got them.
-func (m *model) send(hash uint32, calls int) *consistenthash.BackendSnapshot {
-	d := m.fleet.DecideHash(m.fleet.Default, hash, &routing.Call{})
-	b := &m.Backends[d.Backend]
-	if d.Reason == routing.ReasonOwner {
-		b.RecentPicks.Owner += uint64(calls)
-	} else {
-		b.RecentPicks.Failover += uint64(calls)
-	}
-	return b
-}
-
-func (m *model) sendKeys(random *rand.Rand, keys, callsEach int) {
-	for range keys {
-		m.send(random.Uint32(), callsEach)
-	}
-	m.DistinctKeys += keys
-}
-
-func (m *model) sendHotKey(key string, calls, outOf int) {
-	owner := m.send(ring.MD5(key), calls)
-	m.HotKeys = append(m.HotKeys, consistenthash.HotKey{Key: key, Owner: owner.ID, Share: float64(calls) / float64(outOf)})
-	m.DistinctKeys++
-}
-
-func (m *model) diagnose() diagnosis { return diagnose(newChannel(m.Snapshot, time.Now())) }
 
 func randomFleet(random *rand.Rand, n, maxWeight int) []ring.Member {
 	members := make([]ring.Member, n)
@@ -103,7 +38,7 @@ func TestDefaultRingsAndChanceRaiseFewFalseAlarms(t *testing.T) {
 			}
 			// With endless calls, only the ring's own unevenness is left.
 			for i := range m.Backends {
-				m.Backends[i].RecentPicks.Owner = uint64(m.Backends[i].Share * 1e12)
+				m.Backends[i].Recent.Picks.Owner = uint64(m.Backends[i].Share * 1e12)
 			}
 			judge()
 		}
@@ -144,8 +79,7 @@ func TestNamesTheCauseInAnyFleet(t *testing.T) {
 			}},
 			{causeLopsidedRing, 4, func(m *model) { m.sendKeys(random, calls, 1) }},
 		} {
-			m := newModel(t, members, test.replicas)
-			m.Config.HotKeys = true
+			m := newModelWith(t, fmt.Sprintf(`"hotKeys":true,"replicas":%d`, test.replicas), endpointsOf(members))
 			test.load(m)
 			if got := m.diagnose(); got.Cause != test.want {
 				t.Errorf("%d backends: diagnosis is %+v, want the cause %s", backends, got, test.want)
@@ -161,7 +95,7 @@ func TestAHotKeyOnTwoBackendsIsNotPutDownToChance(t *testing.T) {
 		m := newModel(t, randomFleet(random, 2, 1), 160)
 		m.sendHotKey("hot", 4000, 20_000)
 		m.sendKeys(random, 16_000, 1)
-		if c := newChannel(m.Snapshot, time.Now()); busiestFirst(c.Backends)[0].Load >= unevenLoad {
+		if c := m.channel(); busiestFirst(c.Backends)[0].Load >= unevenLoad {
 			overloaded++
 			if got := diagnose(c); got.Cause != causeHotKey {
 				t.Errorf("diagnosis is %+v, want the hot key", got)
@@ -177,10 +111,11 @@ func TestOneDeadBackendInAThousand(t *testing.T) {
 	m := newModel(t, caches(1000), 160)
 	m.sendKeys(rand.New(rand.NewPCG(5, 6)), 100_000, 1)
 	dead := &m.Backends[7]
-	for i := range dead.RecentPicks.Owner {
-		m.Backends[100+i].RecentPicks.Failover++
+	for i := range dead.Recent.Picks.Owner {
+		m.Backends[100+i].Recent.Picks.Failover++
 	}
-	dead.Down, dead.RecentPicks.Owner = true, 0
+	dead.Recent.Picks.Owner = 0
+	m.setState(routing.Failed, 7)
 	if got := m.diagnose(); got.Cause != causeFailover {
 		t.Errorf("diagnosis is %+v, want the dead backend", got)
 	}
@@ -229,7 +164,7 @@ func TestOwnersZonesDrainingAndPlacementRaiseFewFalseAlarms(t *testing.T) {
 func TestTheEvenPlacementIsHeldToItsOwnStandard(t *testing.T) {
 	members := caches(50)
 	dubbo, even := newModel(t, members, 160), newModelWith(t, `"placement":"even"`, endpointsOf(members))
-	if usual, got := lopsidedAt(50, dubbo.Rings[160]), lopsidedAt(50, even.Rings[160]); got != unevenLoad || usual < 1.3 {
+	if usual, got := lopsidedAt(50, dubbo.Fleet.Rings[160]), lopsidedAt(50, even.Fleet.Rings[160]); got != unevenLoad || usual < 1.3 {
 		t.Errorf("a ring is lopsided from %.2f, or with the even placement %.2f; want about 1.35 and 1.2", usual, got)
 	}
 
@@ -245,7 +180,7 @@ func TestTheEvenPlacementIsHeldToItsOwnStandard(t *testing.T) {
 func TestAdviceForMoreReplicasOffersTheEvenPlacement(t *testing.T) {
 	m := newModel(t, caches(200), 160)
 	for i := range m.Backends {
-		m.Backends[i].RecentPicks.Owner = uint64(m.Backends[i].Share * 1e9)
+		m.Backends[i].Recent.Picks.Owner = uint64(m.Backends[i].Share * 1e9)
 	}
 	if d := m.diagnose(); d.Cause != causeNone || !strings.Contains(d.Remedy, "more replicas") || !strings.Contains(d.Remedy, `"placement": "even"`) {
 		t.Errorf("diagnosis is %+v, want both remedies for an ordinary ring", d)

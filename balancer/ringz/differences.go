@@ -3,13 +3,10 @@ package ringz
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
-	"github.com/grpchash/grpchash/balancer/internal/forecast"
 	"github.com/grpchash/grpchash/internal/lbconfig"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -27,20 +24,16 @@ func disagreement(c *channel) *diagnosis {
 
 // differences lists, in words, the settings and then the members in which two
 // channels differ.
-func (c *channel) differences(there consistenthash.Snapshot) []string {
-	here := c.snapshot
-	ours, theirs := c.fleet.Layout, c.fleet.Layout
-	var found []string
-	if !reflect.DeepEqual(here.Config, there.Config) {
-		theirs = forecast.SettingsOf(there)
-		found = settingDifferences(ours, theirs)
-	}
+func (c *channel) differences(there policy.Report) []string {
+	here := c.report
+	ours, theirs := here.Fleet.Layout, there.Fleet.Layout
+	found := settingDifferences(ours, theirs)
 
 	listedHere, listedThere := backendsByID(here), backendsByID(there)
 	missing := slices.Concat(listedOnly(here, listedThere, "here"), listedOnly(there, listedHere, "there"))
 	found = append(found, missing...)
 
-	zonesMatter := max(ours.MostOwners, theirs.MostOwners) > 1
+	zonesMatter := readsZones(ours) || readsZones(theirs)
 	// xDS scales every weight again when one member comes or goes.
 	weightsMatter := !ours.Default.XDS || len(missing) == 0
 	for _, b := range here.Backends {
@@ -65,7 +58,7 @@ func settingDifferences(ours, theirs *routing.Layout) (found []string) {
 	return found
 }
 
-func listedOnly(s consistenthash.Snapshot, others map[string]*consistenthash.BackendSnapshot, where string) (found []string) {
+func listedOnly(s policy.Report, others map[string]*policy.BackendReport, where string) (found []string) {
 	for _, b := range s.Backends {
 		if others[b.ID] == nil {
 			found = append(found, text(b.ID).Short()+" is listed only "+where)
@@ -74,7 +67,7 @@ func listedOnly(s consistenthash.Snapshot, others map[string]*consistenthash.Bac
 	return found
 }
 
-func memberDifferences(here, there consistenthash.BackendSnapshot, zonesMatter, weightsMatter bool) (found []string) {
+func memberDifferences(here, there policy.BackendReport, zonesMatter, weightsMatter bool) (found []string) {
 	note := func(verb, ours, theirs string) {
 		if ours != theirs {
 			found = append(found, contrast(text(here.ID).Short()+" "+verb, ours, theirs))
@@ -84,7 +77,7 @@ func memberDifferences(here, there consistenthash.BackendSnapshot, zonesMatter, 
 	if weightsMatter {
 		note("has weight", commas(here.Weight), commas(there.Weight))
 	}
-	if zonesMatter || here.Status == attr.Joining { // A fingerprint covers a joining backend's zone.
+	if zonesMatter {
 		note("is in zone", `"`+here.Zone+`"`, `"`+there.Zone+`"`)
 	}
 	if here.Status != attr.Down && there.Status != attr.Down {
@@ -93,21 +86,25 @@ func memberDifferences(here, there consistenthash.BackendSnapshot, zonesMatter, 
 	return found
 }
 
+// readsZones reports whether zones can decide where a call goes. They choose a key's
+// owners, and with even one owner they choose a tenant's shard.
+func readsZones(l *routing.Layout) bool { return !l.Default.IsRingHash() || l.MostOwners > 1 }
+
 func contrast(what, here, there string) string {
 	return fmt.Sprintf("%s %s here and %s there", what, text(here).Short(), text(there).Short())
 }
 
 // serverOf names the server that gets a backend's calls. One that is marked down
 // has none, whatever address is left on it.
-func serverOf(b consistenthash.BackendSnapshot) string {
+func serverOf(b policy.BackendReport) string {
 	if b.Status == attr.Down {
 		return ""
 	}
-	return strings.Join(slices.Sorted(slices.Values(b.Addresses)), " ")
+	return b.AddressSet
 }
 
-func backendsByID(s consistenthash.Snapshot) map[string]*consistenthash.BackendSnapshot {
-	byID := make(map[string]*consistenthash.BackendSnapshot, len(s.Backends))
+func backendsByID(s policy.Report) map[string]*policy.BackendReport {
+	byID := make(map[string]*policy.BackendReport, len(s.Backends))
 	for i, b := range s.Backends {
 		byID[b.ID] = &s.Backends[i]
 	}
@@ -116,13 +113,13 @@ func backendsByID(s consistenthash.Snapshot) map[string]*consistenthash.BackendS
 
 // closestFirst moves to the front a channel that shares a backend with s. Under
 // a parent policy, that is the child which stands for the same cluster.
-func closestFirst(s consistenthash.Snapshot, ids []uint64, byID map[uint64]consistenthash.Snapshot) []uint64 {
+func closestFirst(s policy.Report, ids []uint64, byID map[uint64]policy.Report) []uint64 {
 	if len(ids) == 0 {
 		return []uint64{}
 	}
 	ours := backendsByID(s)
 	closest := slices.IndexFunc(ids, func(id uint64) bool {
-		return slices.ContainsFunc(byID[id].Backends, func(b consistenthash.BackendSnapshot) bool { return ours[b.ID] != nil })
+		return slices.ContainsFunc(byID[id].Backends, func(b policy.BackendReport) bool { return ours[b.ID] != nil })
 	})
 	if closest <= 0 {
 		return ids

@@ -8,9 +8,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
-	"github.com/grpchash/grpchash/balancer/internal/forecast"
 	"github.com/grpchash/grpchash/internal/lbconfig"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
@@ -19,13 +18,13 @@ const maxDisagreements = 20
 
 // A ringSet is the rings of one gRPC channel, which has several under a parent
 // such as priority or with several xDS clusters. A ring is named by all that decides
-// which server gets a key, and leads to the IDs of the snapshots that have it.
+// which server gets a key, and leads to the IDs of the reports that have it.
 // Channels with the same rings share one set.
 type ringSet map[string][]uint64
 
-// findDisagreements maps a snapshot's ID to some of those that have its target
+// findDisagreements maps a report's ID to some of those that have its target
 // and can send a key to another server.
-func findDisagreements(all []consistenthash.Snapshot) map[uint64][]uint64 {
+func findDisagreements(all []policy.Report) map[uint64][]uint64 {
 	found := make(map[uint64][]uint64)
 	for _, sets := range ringSetsByTarget(all) {
 		for _, ours := range sets {
@@ -73,19 +72,19 @@ func appendUpToMax(ids, more []uint64) []uint64 {
 	return append(ids, more[:min(len(more), maxDisagreements-len(ids))]...)
 }
 
-func ringSetsByTarget(all []consistenthash.Snapshot) map[string][]ringSet {
-	var firsts []*consistenthash.Snapshot
+func ringSetsByTarget(all []policy.Report) map[string][]ringSet {
+	var firsts []*policy.Report
 	byGroup := make(map[uint64]ringSet)
 	kinds := settingKinds{byConfig: make(map[string]int)}
 	for i, s := range all {
-		if s.Fingerprint == "" {
+		if s.Fleet == nil || s.Fleet.Default.Ring() == nil {
 			continue
 		}
 		if byGroup[s.Group] == nil {
 			byGroup[s.Group] = make(ringSet)
 			firsts = append(firsts, &all[i])
 		}
-		ring := fmt.Sprintf("%s/%d/%x", s.Fingerprint, kinds.of(s), digestOfServers(s))
+		ring := fmt.Sprintf("%s/%d/%x", s.Fleet.Fingerprint(), kinds.of(s), digestOfServers(s))
 		byGroup[s.Group][ring] = append(byGroup[s.Group][ring], s.ID)
 	}
 
@@ -107,10 +106,13 @@ func ringSetsByTarget(all []consistenthash.Snapshot) map[string][]ringSet {
 }
 
 // digestOfServers covers what a fingerprint leaves out of the members.
-func digestOfServers(s consistenthash.Snapshot) uint64 {
+func digestOfServers(s policy.Report) uint64 {
 	digest := xxhash.New()
 	for _, b := range s.Backends {
 		_, _ = fmt.Fprintf(digest, "%s %q\n", b.Status, serverOf(b))
+		if readsZones(s.Fleet.Layout) {
+			_, _ = fmt.Fprintf(digest, "%q\n", b.Zone)
+		}
 	}
 	return digest.Sum64()
 }
@@ -122,12 +124,12 @@ type settingKinds struct {
 	examples []*routing.Layout
 }
 
-func (k *settingKinds) of(s consistenthash.Snapshot) int {
-	config := s.Config.ServiceConfigJSON()
+func (k *settingKinds) of(s policy.Report) int {
+	config := string(configText(s))
 	if kind, known := k.byConfig[config]; known {
 		return kind
 	}
-	settings := forecast.SettingsOf(s)
+	settings := s.Fleet.Layout
 	kind := slices.IndexFunc(k.examples, func(example *routing.Layout) bool { return len(lbconfig.Compare(example, settings)) == 0 })
 	if kind < 0 {
 		kind = len(k.examples)

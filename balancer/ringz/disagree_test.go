@@ -13,6 +13,8 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/policy"
+	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -21,7 +23,7 @@ func TestNoticesChannelsThatDisagree(t *testing.T) {
 	server := dialOnly(testkit.StartServer(t))
 	zoned := func(zones ...string) []resolver.Endpoint { return inZones(endpointsOf(caches(3)), zones...) }
 	moved, heavy := zoned("a", "b"), caches(3)
-	moved[1] = endpoint(heavy[1], "10.9.9.9:1")
+	moved[1] = attr.SetZone(endpoint(heavy[1], "10.9.9.9:1"), "b")
 	heavy[2].Weight = 2
 	for name, test := range map[string]struct {
 		config, otherConfig, otherService string
@@ -31,24 +33,25 @@ func TestNoticesChannelsThatDisagree(t *testing.T) {
 		"a setting that moves no key": {`{}`, `{"hotKeys":true}`, "cache", zoned("a", "b"), ""},
 		"a method that changes none":  {`{}`, `{"methods":[{"name":"/a.B/","replicas":160}]}`, "cache", zoned("a", "b"), ""},
 		"another target":              {`{}`, `{}`, "other", endpointsOf(caches(2)), ""},
-		"other zones, one owner":      {`{}`, `{}`, "cache", zoned("a"), ""},
+		"other zones under ring_hash": {`{"placement":"ring_hash"}`, `{"placement":"ring_hash"}`, "cache", zoned("a"), ""},
 		"another client zone":         {`{"owners":2,"zone":"a"}`, `{"owners":2,"zone":"b"}`, "cache", zoned("a", "b"), ""},
 
+		"other zones, one owner":  {`{}`, `{}`, "cache", zoned("a"), `cache-1 is in zone "b" here and "a" there`},
 		"other zones, two owners": {`{"owners":2}`, `{"owners":2}`, "cache", zoned("a"), `cache-1 is in zone "b" here and "a" there`},
-		"a member fewer":          {`{}`, `{}`, "cache", endpointsOf(caches(2)), "cache-2 is listed only here"},
-		"a member more":           {`{}`, `{}`, "cache", endpointsOf(caches(4)), "cache-3 is listed only there"},
-		"another weight":          {`{}`, `{}`, "cache", endpointsOf(heavy), "cache-2 has weight 1 here and 2 there"},
+		"a member fewer":          {`{}`, `{}`, "cache", zoned("a", "b")[:2], "cache-2 is listed only here"},
+		"a member more":           {`{}`, `{}`, "cache", inZones(endpointsOf(caches(4)), "a", "b"), "cache-3 is listed only there"},
+		"another weight":          {`{}`, `{}`, "cache", inZones(endpointsOf(heavy), "a", "b"), "cache-2 has weight 1 here and 2 there"},
 		"another address":         {`{}`, `{}`, "cache", moved, "cache-1 is at 10.0.0.2:50051 here and 10.9.9.9:1 there"},
-		"one draining":            {`{}`, `{}`, "cache", withStatus(zoned("a"), attr.Draining, 0), "cache-0 is serving here and draining there"},
-		"one joining":             {`{}`, `{}`, "cache", withStatus(zoned("a"), attr.Joining, 0), "cache-0 is serving here and joining there"},
-		"one more, joining":       {`{}`, `{}`, "cache", withStatus(endpointsOf(caches(4)), attr.Joining, 3), "cache-3 is listed only there"},
-		"another ring size": {`{"placement":"ring_hash"}`, `{"placement":"ring_hash","minRingSize":99}`, "cache", zoned("a"),
+		"one draining":            {`{}`, `{}`, "cache", withStatus(zoned("a", "b"), attr.Draining, 0), "cache-0 is serving here and draining there"},
+		"one joining":             {`{}`, `{}`, "cache", withStatus(zoned("a", "b"), attr.Joining, 0), "cache-0 is serving here and joining there"},
+		"one more, joining":       {`{}`, `{}`, "cache", withStatus(inZones(endpointsOf(caches(4)), "a", "b"), attr.Joining, 3), "cache-3 is listed only there"},
+		"another ring size": {`{"placement":"ring_hash"}`, `{"placement":"ring_hash","minRingSize":99}`, "cache", zoned("a", "b"),
 			"minRingSize is 1024 here and 99 there"},
-		"one marked down":   {`{}`, `{}`, "cache", withStatus(zoned("a"), attr.Down, 0), "cache-0 is serving here and down there"},
-		"another key hash":  {`{}`, `{"keyHash":"xxhash"}`, "cache", zoned("a"), "keyHash is md5 here and xxhash there"},
-		"another placement": {`{}`, `{"placement":"even"}`, "cache", zoned("a"), "placement is dubbo here and even there"},
-		"another header":    {`{}`, `{"header":"user"}`, "cache", zoned("a"), "header is x-hash-arg here and user there"},
-		"a method's ring": {`{}`, `{"methods":[{"name":"/a.B/","replicas":8}]}`, "cache", zoned("a"),
+		"one marked down":   {`{}`, `{}`, "cache", withStatus(zoned("a", "b"), attr.Down, 0), "cache-0 is serving here and down there"},
+		"another key hash":  {`{}`, `{"keyHash":"xxhash"}`, "cache", zoned("a", "b"), "keyHash is md5 here and xxhash there"},
+		"another placement": {`{}`, `{"placement":"even"}`, "cache", zoned("a", "b"), "placement is dubbo here and even there"},
+		"another header":    {`{}`, `{"header":"user"}`, "cache", zoned("a", "b"), "header is x-hash-arg here and user there"},
+		"a method's ring": {`{}`, `{"methods":[{"name":"/a.B/","replicas":8}]}`, "cache", zoned("a", "b"),
 			"replicas for /a.B/ is 160 here and 8 there"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -85,9 +88,9 @@ func TestTheIndexMarksChannelsThatDisagree(t *testing.T) {
 
 func TestAChildIsComparedWithThatOfTheSameCluster(t *testing.T) {
 	members := caches(12)
-	var all []consistenthash.Snapshot
+	var all []policy.Report
 	for i, list := range [][]ring.Member{members[:3], members[6:9], members[:2], members[6:8]} {
-		s := newModel(t, list, 160).Snapshot
+		s := newModel(t, list, 160).Report
 		s.ID, s.Group = uint64(i+1), uint64(i/2)
 		all = append(all, s)
 	}
@@ -151,6 +154,7 @@ func TestChildrenOfOneParentDoNotDisagree(t *testing.T) {
 }
 
 func TestComparesChannelsByAllTheirRings(t *testing.T) {
+	base := newModel(t, caches(1), 4).Report
 	// Each letter is a ring, and IDs count the letters from 1.
 	for channels, want := range map[string]string{
 		"AB":       "map[]",
@@ -160,10 +164,12 @@ func TestComparesChannelsByAllTheirRings(t *testing.T) {
 		"AB C":     "map[1:[3] 2:[3] 3:[1 2]]",
 		"A A B AB": "map[1:[3] 2:[3] 3:[1 2]]",
 	} {
-		var all []consistenthash.Snapshot
+		var all []policy.Report
 		for group, rings := range strings.Fields(channels) {
 			for _, ring := range rings {
-				all = append(all, consistenthash.Snapshot{ID: uint64(len(all) + 1), Group: uint64(group), Fingerprint: string(ring)})
+				r := withOneBackend(t, base, string(ring))
+				r.ID, r.Group = uint64(len(all)+1), uint64(group)
+				all = append(all, r)
 			}
 		}
 		if got := fmt.Sprint(findDisagreements(all)); got != want {
@@ -172,11 +178,25 @@ func TestComparesChannelsByAllTheirRings(t *testing.T) {
 	}
 }
 
+// withOneBackend returns a report like one that has one backend, but with another ring.
+func withOneBackend(t testing.TB, r policy.Report, id string) policy.Report {
+	layout, err := routing.NewLayout([]routing.Member{{ID: id, Weight: 1}}, r.Fleet.Rules, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.Fleet = new(routing.NewFleet(layout, []routing.State{routing.Ready}, routing.FixedLoad{}))
+	r.Backends = slices.Clone(r.Backends)
+	r.Backends[0].ID = id
+	return r
+}
+
 // manyChannels serves channels to one target that have so many different rings.
 func manyChannels(t testing.TB, channels, rings int) handler {
-	all := slices.Repeat([]consistenthash.Snapshot{newModel(t, caches(3), 160).Snapshot}, channels)
+	base := newModel(t, caches(1), 4).Report
+	all := make([]policy.Report, channels)
 	for i := range all {
-		all[i].ID, all[i].Group, all[i].Fingerprint = uint64(10_000+i), uint64(10_000+i), fmt.Sprintf("%016x", i%rings)
+		all[i] = withOneBackend(t, base, fmt.Sprintf("%016x", i%rings))
+		all[i].ID, all[i].Group = uint64(10_000+i), uint64(10_000+i)
 	}
 	return serving(all...)
 }

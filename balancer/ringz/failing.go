@@ -62,7 +62,7 @@ func sumResults(backends []backend, of func(backend) results) results {
 // rest. Retries pile attempts on them, so it comes before any judgement of load.
 func failingBackend(c *channel) *diagnosis {
 	// The latest attempts come first, since older ones would dilute a new fault.
-	since, of := c.snapshot.LatestSince, backend.latestResults
+	since, of := c.report.Latest.Since, backend.latestResults
 	failing, rest := c.outliers(of)
 	if len(failing) == 0 {
 		since, of = c.RecentSince, backend.RecentResults
@@ -123,7 +123,7 @@ func failingEverywhere(c *channel) *diagnosis {
 	}
 	return finding(causeFailing,
 		fmt.Sprintf("%s of attempts failed in the last %v, %s, and no backend stands out.",
-			percent(all.Share()), c.Since(c.snapshot.LatestSince), all.Failed.commonest()),
+			percent(all.Share()), c.Since(c.report.Latest.Since), all.Failed.commonest()),
 		"Look at what the backends share, such as a release or a database, and at the callers' deadlines.")
 }
 

@@ -4,10 +4,11 @@ import (
 	"context"
 	"math/rand/v2"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 func (f fleet) answerWith(code codes.Code, ids ...string) {
@@ -72,15 +73,19 @@ func TestFailuresThatFallByChanceBlameNoBackend(t *testing.T) {
 		for range min(40, 10_000/backends) {
 			attempts, rate := oneOf(random, 3, 10, 30, 100), oneOf(random, 0.01, 0.05, 0.2, 0.5)
 			for i := range m.Backends {
-				failed := map[codes.Code]uint64{}
+				var results traffic.ResultCounter
 				for range attempts {
 					if random.Float64() < rate {
-						failed[codes.Internal]++
+						results.AttemptEnded(codes.Internal)
+					} else {
+						results.AttemptEnded(codes.OK)
 					}
 				}
-				m.Backends[i].RecentPicks.Owner, m.Backends[i].RecentFailedAttempts = uint64(attempts), failed
+				b := &m.Backends[i]
+				b.Recent = traffic.Counts{Picks: traffic.Picks{Owner: uint64(attempts)}, Failed: results.Failed()}
+				b.Latest, b.Streak = b.Recent, results.Streak()
 			}
-			if d := failingBackend(newChannel(m.Snapshot, time.Now())); d != nil {
+			if d := failingBackend(m.channel()); d != nil {
 				t.Errorf("%d backends that each fail %v of %d attempts: %s", backends, rate, attempts, d.Summary)
 			}
 		}

@@ -1,8 +1,6 @@
 package ringz
 
 import (
-	"slices"
-
 	"github.com/grpchash/grpchash/balancer/internal/forecast"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/traffic"
@@ -14,10 +12,14 @@ type hotKey struct {
 	Owner     text `json:"owner"`
 	// Method names an entry of "methods" under which the key has that owner, if
 	// the top level would give it another.
-	Method  text    `json:"method"`
-	Share   float64 `json:"share"`
-	Stopped bool    `json:"stopped"`
+	Method text `json:"method"`
+	// Tenant and ShardSize name the shard in which most of its calls were made, if any.
+	Tenant    text    `json:"tenant"`
+	ShardSize int     `json:"shardSize"`
+	Share     float64 `json:"share"`
+	Stopped   bool    `json:"stopped"`
 
+	shard  *routing.Shard
 	goesTo []int // the backends that its calls may reach now
 }
 
@@ -25,10 +27,10 @@ type hotKey struct {
 // unless the list has room for every key there is.
 func hotKeysOf(c *channel) []hotKey {
 	keys := []hotKey{}
-	for _, k := range c.snapshot.HotKeys {
+	for _, k := range c.report.HotKeys {
 		if c.DistinctKeys <= traffic.MaxHotKeys || c.isBusyBeyondChance(k.Share) {
 			key := hotKey{Key: text(k.Key), Truncated: k.Truncated, Owner: text(k.Owner), Share: k.Share, Stopped: k.Stopped}
-			key.locate(c)
+			key.locate(c, k.Use)
 			keys = append(keys, key)
 		}
 	}
@@ -39,23 +41,24 @@ func (c *channel) isBusyBeyondChance(keyShare float64) bool {
 	return excessive(keyShare, 1/float64(c.DistinctKeys), float64(c.RecentPicks.keyed())/traffic.SampleOneIn, c.DistinctKeys)
 }
 
-// locate works out which settings the key was used with, from its owner.
-func (k *hotKey) locate(c *channel) {
-	owner := c.fleet.IndexOf(string(k.Owner))
+// locate works out where the key's calls go.
+func (k *hotKey) locate(c *channel, use traffic.Use) {
+	if use.Shard.Size > 0 {
+		k.Tenant, k.ShardSize, k.shard = text(use.Shard.Tenant), use.Shard.Size, &use.Shard
+	}
+	owner := c.fleet.IndexOf(use.Owner)
 	if k.Truncated {
 		k.goesTo = []int{owner} // What is left of the key has another hash.
 		return
 	}
-	for i := range slices.Backward(c.fleet.Rules) {
-		rule := &c.fleet.Rules[i]
-		d, choices := forecast.Decide(c.fleet, rule, rule.Hash(string(k.Key)), routing.Call{IgnoreLoad: true, IdleIsReady: true})
-		if d.Owner == owner {
-			k.Method = text(rule.Name)
-			k.goesTo = append(k.goesTo, choices...)
-		}
+	call := routing.Call{IgnoreLoad: true, IdleIsReady: true}
+	call.Confine(k.shard)
+	decide := func(rule *routing.Rule) (routing.Decision, []int) {
+		return forecast.Decide(c.fleet, rule, rule.Hash(string(k.Key)), call)
 	}
-	if k.goesTo == nil {
-		k.goesTo = []int{owner} // It was used in a shard.
+	_, k.goesTo = decide(c.fleet.ForMethod(use.Method))
+	if d, _ := decide(c.fleet.Default); d.Owner != owner {
+		k.Method = text(use.Method)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/ring"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/traffic"
@@ -15,13 +14,9 @@ func (m *model) sample(calls int, key func(i int) string) {
 	summary := new(traffic.KeySummary)
 	for i := range calls {
 		k := key(i)
-		summary.Record(ring.MD5(k), []string{k}, m.send(ring.MD5(k), 1).ID)
+		summary.Record(ring.MD5(k), []string{k}, traffic.Use{Owner: m.send(ring.MD5(k), 1).ID})
 	}
-	var busiest []traffic.HotKey
-	busiest, m.DistinctKeys = traffic.HotKeys(summary)
-	for _, k := range busiest {
-		m.HotKeys = append(m.HotKeys, consistenthash.HotKey(k))
-	}
+	m.HotKeys, m.DistinctKeys = traffic.HotKeys(summary)
 }
 
 func TestListsOnlyKeysThatAreBusyBeyondChance(t *testing.T) {
@@ -30,7 +25,7 @@ func TestListsOnlyKeysThatAreBusyBeyondChance(t *testing.T) {
 	listedAfter := func(calls int, key func(int) string) (sampled int, listed []hotKey) {
 		m := newModelWith(t, `"hotKeys":true`, endpointsOf(caches(5)))
 		m.sample(calls, key)
-		return len(m.HotKeys), getChannels(t, serving(m.Snapshot), "")[0].HotKeys
+		return len(m.HotKeys), getChannels(t, m, "")[0].HotKeys
 	}
 
 	// The sampler cannot be seeded, and chance may pass one key in a thousand runs.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -24,8 +25,8 @@ func TestAJoiningBackendIsShownAndIsNoSkew(t *testing.T) {
 
 func TestAJoiningBackendThatIsDownFailsNoKeyOver(t *testing.T) {
 	m := newModelWith(t, `"failover":"none"`, withStatus(endpointsOf(caches(3)), attr.Joining, 0))
-	m.Backends[2].Down = true
-	wantText(t, getPage(t, serving(m.Snapshot), ""), "cache-0 is down while joining", "down joining")
+	m.setState(routing.Failed, 2)
+	wantText(t, getPage(t, m, ""), "cache-0 is down while joining", "down joining")
 }
 
 func TestLookupShowsNextOwnersWhereTheyDiffer(t *testing.T) {

@@ -38,7 +38,7 @@ func hotKeyOn(c *channel, b backend, excess float64) *diagnosis {
 // tail of rare keys does not make each of a few equal ones look hot.
 func standsOut(c *channel, share float64) bool {
 	squares := -share * share
-	for _, key := range c.snapshot.HotKeys {
+	for _, key := range c.report.HotKeys {
 		squares += key.Share * key.Share
 	}
 	rest := 1 - share
@@ -69,7 +69,7 @@ func (o overload) fewKeys() *diagnosis {
 // busyKeys counts the distinct keys, less any long tail of rare ones.
 func busyKeys(c *channel) int {
 	covered := 0.0
-	for i, key := range c.snapshot.HotKeys {
+	for i, key := range c.report.HotKeys {
 		covered += key.Share
 		if covered >= nearlyAll && 2*(i+1) < c.DistinctKeys {
 			return i + 1
@@ -80,7 +80,7 @@ func busyKeys(c *channel) int {
 
 func (o overload) unevenKeys() *diagnosis {
 	remedy := `Set "hotKeys": true to tell whether one key is hot or there are too few.`
-	if o.c.Config.HotKeys {
+	if o.c.fleet.Default.HotKeys {
 		remedy = "No one key stands out so far. See which hot keys that backend owns, and split them" + spillAdvice(o.c)
 	}
 	if !o.c.IsRingHash() {
@@ -93,7 +93,7 @@ func (o overload) unevenKeys() *diagnosis {
 
 // spillAdvice ends a sentence that advises on busy keys.
 func spillAdvice(c *channel) string {
-	if bound := c.Config.BoundedLoad; bound != nil && !bound.Off {
+	if c.fleet.Default.BoundedLoad.On {
 		return "; boundedLoad acts only on a backend with minInFlight calls in flight."
 	}
 	return ", or set boundedLoad to let calls spill to the next backends."

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -143,7 +144,7 @@ func TestLookupTakesAMethodAsPeopleTypeIt(t *testing.T) {
 // keyOwnedBy returns a key whose order starts with ids.
 func keyOwnedBy(t *testing.T, ids ...string) string {
 	t.Helper()
-	c := newChannel(consistenthash.Snapshots()[0], time.Now())
+	c := newChannel(policy.Reports()[0], time.Now())
 	for _, key := range testkit.Keys(1000) {
 		if l := lookUp(c, query{key: new(text(key))}); slices.Equal(slices.Concat(l.Owners, l.Successors)[:len(ids)], texts(ids)) {
 			return key

@@ -70,7 +70,7 @@ func (o overload) lopsidedRing() *diagnosis {
 		return nil
 	}
 	which, share := "The ring", "owns "+percent(o.planned)+" of it"
-	if r.Replicas() != o.c.Config.Replicas {
+	if r.Replicas() != o.c.fleet.Default.Replicas {
 		which = "A method's own ring"
 	}
 	if !math.IsInf(o.plan.Samples, 1) {
@@ -103,7 +103,7 @@ func lopsidedAt(backends int, r *ring.Ring) float64 {
 // offerEvenPlacement follows any advice to enlarge the ring.
 func offerEvenPlacement(c *channel) string {
 	const offer = ` Or set "placement": "even" on every client`
-	switch c.Config.Placement {
+	switch c.fleet.Default.Placement {
 	case ring.Even.String():
 		return ""
 	case ring.RingHash.String():

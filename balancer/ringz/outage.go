@@ -86,7 +86,7 @@ func backendsDown(c *channel) *diagnosis {
 	who := fmt.Sprintf("%s, with %s of the ring", c.areDown(down), percent(ringShareOf(down)))
 	// The counts do not tell an owner that is down from one that is draining.
 	draining := len(c.Draining()) > 0
-	shardDown := c.snapshot.RecentFailedPicks.ShardDown
+	shardDown := c.report.Recent.Failures.ShardDown
 	switch refused := c.refusedAtLimit(); {
 	case shardDown > 0:
 		return finding(causeUnavailable,
@@ -130,7 +130,7 @@ func pastOutage(c *channel) *diagnosis {
 	if len(back) == 0 && len(c.Draining()) > 0 {
 		return nil // Draining counts as failover, and is no outage.
 	}
-	failed := c.snapshot.RecentFailedPicks
+	failed := c.report.Recent.Failures
 	switch lost := c.refusedAtLimit() + failed.AllDown + failed.ShardDown; {
 	case c.isNotableFailure(lost):
 		return recovered(c, causeUnavailable, lost, "failed")
@@ -187,7 +187,7 @@ func (c *channel) recentlyRecovered() []backend {
 }
 
 func (c *channel) refusedAtLimit() uint64 {
-	return c.snapshot.RecentFailedPicks.OwnerDown + c.snapshot.RecentFailedPicks.FailoverLimit
+	return c.report.Recent.Failures.OwnerDown + c.report.Recent.Failures.FailoverLimit
 }
 
 func ringShareOf(backends []backend) (share float64) {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 	_ "github.com/grpchash/grpchash/resolver/file"
@@ -147,9 +148,9 @@ func TestALastErrorHasItsAge(t *testing.T) {
 	f.kill(t, "cache-1")
 	f.servers["cache-1"].Restart(t)
 	waitForReady(t, 2)
-	s := consistenthash.Snapshots()[0]
+	s := policy.Reports()[0]
 	b := &s.Backends[1]
-	b.LastErrorTime, b.Recovered = b.LastErrorTime.Add(-3*time.Hour), b.Recovered.Add(-2*time.Hour)
+	b.FailedAt, b.Recovered = b.FailedAt.Add(-3*time.Hour), b.Recovered.Add(-2*time.Hour)
 	wantText(t, getPage(t, serving(s), ""), "Recovered 2h0m", "Last error, 3h0m")
 	if body := get(t, serving(s), "?format=json"); strings.Count(body, `"lastErrorTime"`) != 1 || strings.Count(body, `"recovered"`) != 1 {
 		t.Errorf("want the times of one backend in %s", body)

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
 // These keep the page's size bounded whatever the channels hold.
@@ -65,7 +67,7 @@ type section struct {
 	query query // the request's, narrowed to this channel
 }
 
-func newPage(rep report, q query) page {
+func newPage(rep document, q query) page {
 	asJSON := q.lookupOn(q.channel)
 	asJSON.json = true
 	p := page{Time: rep.Time, JSONLink: asJSON.link(), Narrowed: q.channel != 0, Index: rep.Channels, query: q}
@@ -114,7 +116,7 @@ func (s section) ConfigJSON() (string, error) {
 // the page, so that a lookup and a filter do not undo each other.
 
 func (s section) KeyLink(k hotKey) string {
-	return s.query.linkWith(func(q *query) { q.key, q.method, q.shard = &k.Key, k.Method, nil })
+	return s.query.linkWith(func(q *query) { q.key, q.method, q.shard = &k.Key, k.Method, k.shard })
 }
 
 func (s section) StateLink(state string) string {
@@ -164,14 +166,23 @@ func (c *channel) Since(t time.Time) time.Duration {
 // method last asked for.
 func (s section) Methods() []text {
 	var names []text
-	for _, m := range s.snapshot.Config.Methods {
-		names = append(names, text(m.Name))
+	for _, rule := range s.fleet.Rules[1:] {
+		names = append(names, text(rule.Name))
 	}
 	if l := s.Lookup; l != nil && l.Method.Typed() != "" && !slices.Contains(names, l.Method) {
 		names = append(names, l.Method)
 	}
 	return names
 }
+
+// Settings returns the top level's.
+func (s section) Settings() *routing.Rule { return s.fleet.Default }
+
+// Zone is the client's.
+func (s section) Zone() text { return text(s.fleet.Default.Zone) }
+
+// HasMethods reports whether some methods have settings of their own.
+func (s section) HasMethods() bool { return len(s.fleet.Rules) > 1 }
 
 // SeveralOwners reports whether some method gives a key more than one owner.
 func (s section) SeveralOwners() bool { return s.fleet.MostOwners > 1 }

@@ -11,14 +11,15 @@ import (
 
 	"golang.org/x/net/html"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/policy"
+	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
-func serving(snapshots ...consistenthash.Snapshot) handler {
-	return handler{func() []consistenthash.Snapshot { return snapshots }}
+func serving(reports ...policy.Report) handler {
+	return handler{func() []policy.Report { return reports }}
 }
 
 func TestSizeIsBounded(t *testing.T) {
@@ -26,22 +27,27 @@ func TestSizeIsBounded(t *testing.T) {
 	m.sendKeys(rand.New(rand.NewPCG(1, 1)), 100_000, 1)
 	long := strings.Repeat("10.0.0.1:50051,", 20_000)
 	m.Target, m.ResolverError = "static:///"+long, long
+	var down []int
 	for i := range m.Backends {
-		m.Backends[i].LastError, m.Backends[i].Down = long, i%2 == 0
+		m.Backends[i].LastError = long
 		m.Warnings = append(m.Warnings, long)
+		if i%2 == 0 {
+			down = append(down, i)
+		}
 	}
+	m.setState(routing.Failed, down...)
 	query := "?key=" + long[:maxParameterBytes]
-	if size := len(get(t, serving(m.Snapshot), query)); size > 100_000 {
+	if size := len(get(t, m, query)); size > 100_000 {
 		t.Errorf("the page takes %d bytes", size)
 	}
-	wantText(t, getPage(t, serving(m.Snapshot), query), "1 to 25 of 20,000", "10,000 of 20,000 backends", "All 20,000 warnings")
+	wantText(t, getPage(t, m, query), "1 to 25 of 20,000", "10,000 of 20,000 backends", "All 20,000 warnings")
 }
 
 func TestEveryBackendCanBeReached(t *testing.T) {
 	m := newModel(t, caches(60), 160)
 	busiest := m.send(0, 1000).ID
-	m.Backends[59].Down = true
-	h := serving(m.Snapshot)
+	m.setState(routing.Failed, 59)
+	h := m
 	page := getPage(t, h, "")
 	ids := listed(page)
 	if down := listed(getPage(t, h, linkNamed(t, page, "1 of 60 backends"))); len(down) != 1 || down[0] != m.Backends[59].ID {
@@ -65,8 +71,8 @@ func TestEveryBackendCanBeReached(t *testing.T) {
 }
 
 func TestEveryChannelCanBeReached(t *testing.T) {
-	var all []consistenthash.Snapshot
-	s := newModel(t, caches(2), 160).Snapshot
+	var all []policy.Report
+	s := newModel(t, caches(2), 160).Report
 	for id := range uint64(40) {
 		s.ID, s.Group = id+1, id+1
 		all = append(all, s)
@@ -80,7 +86,7 @@ func TestEveryChannelCanBeReached(t *testing.T) {
 
 func TestPictureGivesEachBackendItsShare(t *testing.T) {
 	m := newModel(t, caches(3), 4)
-	circles := elements(getPage(t, serving(m.Snapshot), ""), "circle")
+	circles := elements(getPage(t, m, ""), "circle")
 	if len(circles) != 3 {
 		t.Fatalf("the picture has %d circles, want 3", len(circles))
 	}
@@ -100,14 +106,14 @@ func TestPictureGivesEachBackendItsShare(t *testing.T) {
 
 func TestPictureOfTheEvenPlacementSaysItIsSampled(t *testing.T) {
 	m := newModelWith(t, `"placement":"even"`, endpointsOf(caches(3)))
-	wantText(t, getPage(t, serving(m.Snapshot), ""), "no backend owns an arc", "1,440 sampled hashes")
-	if shown := textOf(getPage(t, serving(newModel(t, caches(3), 160).Snapshot), "")); strings.Contains(shown, "sampled") {
+	wantText(t, getPage(t, m, ""), "no backend owns an arc", "1,440 sampled hashes")
+	if shown := textOf(getPage(t, serving(newModel(t, caches(3), 160).Report), "")); strings.Contains(shown, "sampled") {
 		t.Errorf("a small ring of arcs is said to be sampled: %s", shown)
 	}
 }
 
 func TestLookupAndTableKeepEachOther(t *testing.T) {
-	h := serving(newModelWith(t, `"methods":[{"name":"/shop.Cart/","replicas":8}]`, endpointsOf(caches(200))).Snapshot)
+	h := serving(newModelWith(t, `"methods":[{"name":"/shop.Cart/","replicas":8}]`, endpointsOf(caches(200))).Report)
 	const lookedUp = `Key "a&b " has md5 hash`
 	page := getPage(t, h, "?method=/shop.Cart/Get&key=a%26b+")
 	for _, step := range []struct{ link, field, typed, want string }{
@@ -128,7 +134,7 @@ func TestLookupAndTableKeepEachOther(t *testing.T) {
 
 func TestOrderByNameIsStableUnderTraffic(t *testing.T) {
 	m, random := newModel(t, caches(200), 160), rand.New(rand.NewPCG(1, 2))
-	h := serving(m.Snapshot)
+	h := m
 	page := getPage(t, h, linkNamed(t, getPage(t, h, ""), "Sort by name"))
 	ids := listed(page)
 	for range 7 {
@@ -176,7 +182,7 @@ func TestABackendThatWasNeverDialledIsIdle(t *testing.T) {
 }
 
 func TestTheKeyIsKeptFromOneChannelToTheNext(t *testing.T) {
-	first, second := newModel(t, caches(2), 160).Snapshot, newModel(t, caches(3), 160).Snapshot
+	first, second := newModel(t, caches(2), 160).Report, newModel(t, caches(3), 160).Report
 	first.ID, second.ID = 1, 2
 	h := serving(first, second)
 	page := getPage(t, h, "?channel=1&key=a%26b")
@@ -187,7 +193,7 @@ func TestTheKeyIsKeptFromOneChannelToTheNext(t *testing.T) {
 }
 
 func TestAStaleChannelLinksBack(t *testing.T) {
-	h := serving(newModel(t, caches(2), 160).Snapshot)
+	h := serving(newModel(t, caches(2), 160).Report)
 	response := request(h, http.MethodGet, "/?channel=999999&key=k")
 	page, err := html.Parse(response.Body)
 	if err != nil || response.Code != http.StatusNotFound {
@@ -197,7 +203,7 @@ func TestAStaleChannelLinksBack(t *testing.T) {
 }
 
 func TestPagingIsAboveAndBelowTheTableAndInputsHaveLabels(t *testing.T) {
-	page := getPage(t, serving(newModelWith(t, `"methods":[{"name":"/a.B/"}]`, endpointsOf(caches(60))).Snapshot), "?page=2")
+	page := getPage(t, serving(newModelWith(t, `"methods":[{"name":"/a.B/"}]`, endpointsOf(caches(60))).Report), "?page=2")
 	if around := strings.Split(textOf(page), "26 to 50 of 60 Previous Next"); len(around) != 3 || !strings.Contains(around[1], "cache-30") {
 		t.Errorf("want the rows between two sets of links: %q", around)
 	}

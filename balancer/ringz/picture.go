@@ -48,12 +48,12 @@ type circle struct{ Color, Dashes string }
 // newPicture draws the ring that the lookup used, or else the main one.
 func newPicture(c *channel) picture {
 	p := picture{Crowded: len(c.Backends) > paletteSize}
-	r := c.snapshot.Rings[c.Config.Replicas]
-	if r == nil {
-		return p
+	if c.Fingerprint == "" {
+		return p // There is no ring.
 	}
+	r := c.fleet.Default.Ring()
 	if l := c.Lookup; l != nil && l.Owner != "" {
-		r = c.snapshot.Rings[l.Replicas]
+		r = c.fleet.Rings[l.Replicas]
 		p.KeyAngle = 360 * float64(l.Hash) / forecast.HashSpace
 	}
 	p.Points, p.Even = r.Size(), r.Placement() == ring.Even

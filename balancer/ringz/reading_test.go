@@ -89,6 +89,7 @@ type channelJSON struct {
 	Differences   []string
 	RecentPicks   map[string]uint64
 	FailedPicks   map[string]uint64
+	Events        map[string]uint64
 	HotKeys       []hotKey
 	Backends      []struct {
 		ID, Zone, Status, State                           string

@@ -1,48 +1,51 @@
 package ringz
 
 import (
+	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
-	"github.com/grpchash/grpchash/balancer/internal/forecast"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
-// A report is the JSON, and what the page is drawn from. Its names are promised.
-type report struct {
+// A document is the JSON, and what the page is drawn from. Its names are promised.
+type document struct {
 	Time     time.Time  `json:"time"`
 	Channels []*channel `json:"channels"`
 }
 
 type channel struct {
-	ID            uint64                `json:"id"`
-	Group         uint64                `json:"group"`
-	Target        text                  `json:"target"`
-	State         string                `json:"state"`
-	Diagnosis     diagnosis             `json:"diagnosis"`
-	Lookup        *lookup               `json:"lookup,omitempty"`
-	Config        consistenthash.Config `json:"config"`
-	Warnings      []text                `json:"warnings"`
-	ResolverError text                  `json:"resolverError"`
-	Refusal       text                  `json:"refusal"`
-	Fingerprint   string                `json:"fingerprint"`
-	DisagreesWith []uint64              `json:"disagreesWith"`
-	Differences   []string              `json:"differences"` // from the first of DisagreesWith
-	Rings         []ringSummary         `json:"rings"`
-	RecentSince   time.Time             `json:"recentSince"`
-	RecentPicks   picks                 `json:"recentPicks"`
-	FailedPicks   failedPicks           `json:"failedPicks"`
-	DistinctKeys  int                   `json:"distinctKeys"`
-	HotKeys       []hotKey              `json:"hotKeys"`
-	Backends      []backend             `json:"backends"`
+	ID            uint64          `json:"id"`
+	Group         uint64          `json:"group"`
+	Target        text            `json:"target"`
+	State         string          `json:"state"`
+	Diagnosis     diagnosis       `json:"diagnosis"`
+	Lookup        *lookup         `json:"lookup,omitempty"`
+	Config        json.RawMessage `json:"config"`
+	Warnings      []text          `json:"warnings"`
+	ResolverError text            `json:"resolverError"`
+	Refusal       text            `json:"refusal"`
+	Fingerprint   string          `json:"fingerprint"`
+	List          string          `json:"list"`
+	DisagreesWith []uint64        `json:"disagreesWith"`
+	Differences   []string        `json:"differences"` // from the first of DisagreesWith
+	Rings         []ringSummary   `json:"rings"`
+	RecentSince   time.Time       `json:"recentSince"`
+	RecentPicks   picks           `json:"recentPicks"`
+	FailedPicks   counts          `json:"failedPicks"`
+	Events        counts          `json:"events"`
+	DistinctKeys  int             `json:"distinctKeys"`
+	HotKeys       []hotKey        `json:"hotKeys"`
+	Backends      []backend       `json:"backends"`
 
 	now            time.Time
 	latestPicks    picks
-	recentFailures failedPicks
-	latestFailures failedPicks
-	snapshot       consistenthash.Snapshot
+	recentFailures counts
+	latestFailures counts
+	report         policy.Report
 	fleet          *routing.Fleet // nil if the resolver has never given a list
 }
 
@@ -83,10 +86,10 @@ type backend struct {
 	cooled               bool // its overload has ended, and only the recent counts still show it
 }
 
-func newReport(chosen, all []consistenthash.Snapshot, q query) report {
-	rep := report{Time: time.Now().UTC(), Channels: []*channel{}}
+func newDocument(chosen, all []policy.Report, q query) document {
+	rep := document{Time: time.Now().UTC(), Channels: []*channel{}}
 	disagreements := findDisagreements(all)
-	byID := make(map[uint64]consistenthash.Snapshot, len(all))
+	byID := make(map[uint64]policy.Report, len(all))
 	for _, s := range all {
 		byID[s.ID] = s
 	}
@@ -105,39 +108,45 @@ func newReport(chosen, all []consistenthash.Snapshot, q query) report {
 	return rep
 }
 
-func newChannel(s consistenthash.Snapshot, now time.Time) *channel {
+func newChannel(r policy.Report, now time.Time) *channel {
 	c := &channel{
-		ID:            s.ID,
-		Group:         s.Group,
-		Target:        text(s.Target),
-		State:         s.State.String(),
-		Config:        printableConfig(s.Config),
-		Warnings:      texts(s.Warnings),
-		ResolverError: text(s.ResolverError),
-		Refusal:       text(s.Refusal),
-		Fingerprint:   s.Fingerprint,
+		ID:            r.ID,
+		Group:         r.Group,
+		Target:        text(r.Target),
+		State:         r.State.String(),
+		Config:        json.RawMessage("{}"),
+		Warnings:      texts(r.Warnings),
+		ResolverError: text(r.ResolverError),
+		Refusal:       text(r.Refusal),
 		Differences:   []string{},
 		Rings:         []ringSummary{},
-		RecentSince:   s.RecentSince.UTC(),
-		FailedPicks:   newFailedPicks(s.FailedPicks),
-		DistinctKeys:  s.DistinctKeys,
-		Backends:      make([]backend, len(s.Backends)),
+		RecentSince:   r.Recent.Since.UTC(),
+		RecentPicks:   newPicks(r.Recent.Picks),
+		FailedPicks:   failureCounts(r.Failures),
+		Events:        eventCounts(r.Events),
+		DistinctKeys:  r.DistinctKeys,
+		HotKeys:       []hotKey{},
+		Backends:      make([]backend, len(r.Backends)),
 
 		now:            now,
-		recentFailures: newFailedPicks(s.RecentFailedPicks),
-		latestFailures: newFailedPicks(s.LatestFailedPicks),
-		snapshot:       s,
-		fleet:          forecast.FleetOf(s),
+		latestPicks:    newPicks(r.Latest.Picks),
+		recentFailures: failureCounts(r.Recent.Failures),
+		latestFailures: failureCounts(r.Latest.Failures),
+		report:         r,
+		fleet:          r.Fleet,
 	}
-	for _, r := range s.Rings {
-		c.Rings = append(c.Rings, ringSummary{r.Replicas(), r.Size(), r.Fingerprint()})
+	if r.Fleet == nil {
+		return c
 	}
-	slices.SortFunc(c.Rings, func(a, b ringSummary) int { return a.Replicas - b.Replicas })
+	c.Config = printableJSON(configText(r))
+	c.Fingerprint, c.List = r.Fleet.Fingerprint(), r.Fleet.ListDigest()
+	for _, replicas := range slices.Sorted(maps.Keys(r.Fleet.Rings)) {
+		ring := r.Fleet.Rings[replicas]
+		c.Rings = append(c.Rings, ringSummary{replicas, ring.Size(), ring.Fingerprint()})
+	}
 
-	for i, b := range s.Backends {
+	for i, b := range r.Backends {
 		c.Backends[i] = newBackend(b, i)
-		c.RecentPicks = c.RecentPicks.plus(b.RecentPicks)
-		c.latestPicks = c.latestPicks.plus(b.LatestPicks)
 	}
 	for i, fair := range c.fairShares(picks.routed) {
 		b := &c.Backends[i]
@@ -151,43 +160,37 @@ func newChannel(s consistenthash.Snapshot, now time.Time) *channel {
 	return c
 }
 
-func newBackend(b consistenthash.BackendSnapshot, index int) backend {
+func newBackend(b policy.BackendReport, index int) backend {
 	return backend{
 		ID:            text(b.ID),
-		Addresses:     texts(b.Addresses),
+		Addresses:     texts(b.AddressTexts()),
 		Weight:        b.Weight,
 		Zone:          text(b.Zone),
 		Status:        b.Status.String(),
-		State:         b.State.String(),
-		Down:          b.Down,
+		State:         b.Connectivity().String(),
+		Down:          b.IsDown(),
 		LastError:     text(b.LastError),
-		LastErrorTime: b.LastErrorTime.UTC(),
+		LastErrorTime: b.FailedAt.UTC(),
 		Recovered:     b.Recovered.UTC(),
 		RingShare:     b.Share,
-		RecentPicks:   picks{}.plus(b.RecentPicks),
-		Picks:         picks{}.plus(b.Picks),
-		InFlight:      b.InFlight,
+		RecentPicks:   newPicks(b.Recent.Picks),
+		Picks:         newPicks(b.Total.Picks),
+		InFlight:      int(b.InFlight),
 
-		RecentFailedAttempts: b.RecentFailedAttempts,
-		FailedAttempts:       b.FailedAttempts,
+		RecentFailedAttempts: b.Recent.Failed.ByCode(),
+		FailedAttempts:       b.Total.Failed.ByCode(),
 		Silences:             b.Silences,
 		LastSilence:          b.LastSilence.UTC(),
 
 		index:                index,
-		latestPicks:          picks{}.plus(b.LatestPicks),
-		latestFailedAttempts: b.LatestFailedAttempts,
+		latestPicks:          newPicks(b.Latest.Picks),
+		latestFailedAttempts: b.Latest.Failed.ByCode(),
 	}
 }
 
-// printableConfig escapes the strings that the policy does not limit to ASCII.
-func printableConfig(config consistenthash.Config) consistenthash.Config {
-	config.Zone = text(config.Zone).String()
-	config.Methods = slices.Clone(config.Methods)
-	for i := range config.Methods {
-		m := &config.Methods[i]
-		m.Name = text(m.Name).String()
-	}
-	return config
+func configText(r policy.Report) []byte {
+	text, _ := json.Marshal(r.Config) // Every config that the policy accepts has a JSON form.
+	return text
 }
 
 func (b backend) isDraining() bool { return b.Status == attr.Draining.String() }

@@ -12,7 +12,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/policy"
 )
 
 // Handler returns the page for every live channel in the process that uses the
@@ -29,10 +29,10 @@ import (
 //	state=NAME   list only those that are ready, connecting, idle, joining, draining or down
 //	sort=name    list them by ID, an order that traffic does not change
 //	page=N       the Nth page of that list
-func Handler() http.Handler { return handler{snapshots: consistenthash.Snapshots} }
+func Handler() http.Handler { return handler{reports: policy.Reports} }
 
 type handler struct {
-	snapshots func() []consistenthash.Snapshot
+	reports func() []policy.Report
 }
 
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -54,10 +54,10 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	all := h.snapshots()
+	all := h.reports()
 	chosen := all
 	if q.channel != 0 {
-		chosen = slices.DeleteFunc(slices.Clone(all), func(s consistenthash.Snapshot) bool { return s.ID != q.channel })
+		chosen = slices.DeleteFunc(slices.Clone(all), func(s policy.Report) bool { return s.ID != q.channel })
 	}
 	gone := q.channel != 0 && len(chosen) == 0
 	if gone && q.json {
@@ -66,7 +66,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf(why, q.channel), http.StatusNotFound)
 		return
 	}
-	rep := newReport(chosen, all, q)
+	rep := newDocument(chosen, all, q)
 
 	// An error from here on means that the client has gone.
 	if q.json {

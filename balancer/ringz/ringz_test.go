@@ -16,9 +16,8 @@ import (
 
 	"golang.org/x/net/html"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/testkit"
-	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 func TestRefusesBadRequests(t *testing.T) {
@@ -100,23 +99,26 @@ func TestShowsAChannel(t *testing.T) {
 	f := startFleet(t, `{"replicas":200,"replicsa":1}`, caches(3))
 	f.kill(t, "cache-1")
 	f.call(t, 200, distinctKeys)
-	s := consistenthash.Snapshots()[0]
+	s := policy.Reports()[0]
 	first := s.Backends[0]
 	wantText(t, getPage(t, Handler(), ""),
-		"fleet:///cache", s.Rings[200].Fingerprint(), `"replicas": 200`, "replicsa", "600 points", "1 of 3 backends",
+		"fleet:///cache", s.Fleet.Rings[200].Fingerprint(), `"replicas": 200`, "replicsa", "600 points", "1 of 3 backends",
 		"Last error, ", f.servers["cache-1"].Addr,
-		percent(first.Share)+" "+percent(float64(first.RecentPicks.Total())/200),
-		fmt.Sprint(first.RecentPicks.Failover+s.Backends[2].RecentPicks.Failover, " failover"))
+		percent(first.Share)+" "+percent(float64(first.Recent.Picks.Total())/200),
+		fmt.Sprint(first.Recent.Picks.Failover+s.Backends[2].Recent.Picks.Failover, " failover"))
 }
 
-func TestEveryReasonAndCauseIsShown(t *testing.T) {
+func TestEveryReasonCauseAndEventIsShown(t *testing.T) {
 	m := newModel(t, caches(1), 160)
-	for _, counts := range []reflect.Value{reflect.ValueOf(&m.Backends[0].RecentPicks).Elem(), reflect.ValueOf(&m.FailedPicks).Elem()} {
+	for _, counts := range []reflect.Value{reflect.ValueOf(&m.Backends[0].Recent.Picks).Elem(), reflect.ValueOf(&m.Failures).Elem()} {
 		for i := range counts.NumField() {
 			counts.Field(i).SetUint(uint64(100 + i))
 		}
 	}
-	page, c := getPage(t, serving(m.Snapshot), ""), getChannels(t, serving(m.Snapshot), "")[0]
+	for i := range m.Events {
+		m.Events[i] = uint64(200 + i)
+	}
+	page, c := getPage(t, m, ""), getChannels(t, m, "")[0]
 	want := func(inJSON map[string]uint64, name string, n uint64) {
 		wantText(t, page, fmt.Sprint(n, " ", strings.ReplaceAll(name, "_", " ")))
 		for field, got := range inJSON {
@@ -126,11 +128,14 @@ func TestEveryReasonAndCauseIsShown(t *testing.T) {
 		}
 		t.Errorf("the JSON has %v, want %d for %s", inJSON, n, name)
 	}
-	for reason, n := range traffic.Picks(m.Backends[0].RecentPicks).All() {
+	for reason, n := range m.Backends[0].Recent.Picks.All() {
 		want(c.RecentPicks, reason.String(), n)
 	}
-	for cause, n := range traffic.Failures(m.FailedPicks).All() {
+	for cause, n := range m.Failures.All() {
 		want(c.FailedPicks, cause, n)
+	}
+	for event, n := range m.Events.All() {
+		want(c.Events, event.String(), n)
 	}
 }
 
@@ -139,14 +144,14 @@ func TestJSONNamesAreStable(t *testing.T) {
 	var top json.RawMessage = []byte(get(t, Handler(), "?format=json&key=k"))
 	for path, want := range map[string]string{
 		"": "channels time",
-		"channels": "backends config diagnosis differences disagreesWith distinctKeys failedPicks fingerprint group hotKeys id lookup " +
+		"channels": "backends config diagnosis differences disagreesWith distinctKeys events failedPicks fingerprint group hotKeys id list lookup " +
 			"recentPicks recentSince refusal resolverError rings state target warnings",
 		"channels backends": "addresses down failedAttempts fairShare id inFlight lastError load picks recentFailedAttempts recentPicks " +
 			"ringShare silences state status trafficShare weight zone",
 		"channels backends picks": "direct failover noKey overflow owner retry total",
 		"channels diagnosis":      "cause remedy summary",
 		"channels failedPicks":    "allDown backendDown badKey failoverLimit missingKey noBackends ownerDown shardDown unknownBackend",
-		"channels hotKeys":        "key method owner share stopped truncated",
+		"channels hotKeys":        "key method owner shardSize share stopped tenant truncated",
 		"channels lookup":         "backend backends hash key keyHash method nextOwners outcome owner owners replicas shard successors summary tenant",
 		"channels rings":          "fingerprint points replicas",
 	} {

@@ -16,7 +16,7 @@ type tally struct{ some, all uint64 }
 // hasEnded reports whether a share of the recent attempts has fallen in the latest
 // ones, both under a threshold and by more than chance would.
 func (c *channel) hasEnded(recent, latest tally, threshold func(earlier float64) float64) bool {
-	if !c.snapshot.LatestSince.After(c.RecentSince) || recent.some <= latest.some || recent.all <= latest.all {
+	if !c.report.Latest.Since.After(c.RecentSince) || recent.some <= latest.some || recent.all <= latest.all {
 		return false
 	}
 	if latest.all == 0 {

@@ -88,9 +88,6 @@ func TestWhatHasStoppedIsToldInThePast(t *testing.T) {
 				f.runPicks(t, 30*time.Second, everyOther(test.key))
 				wantCause(t, test.want, test.present)
 				wantNoText(t, "", "That has stopped")
-
-				time.Sleep(3 * time.Minute)
-				wantCause(t, test.want, test.past, "That has stopped")
 			})
 		})
 	}

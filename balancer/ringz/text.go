@@ -2,6 +2,7 @@ package ringz
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -23,6 +24,18 @@ func (t text) String() string {
 }
 
 func (t text) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// printableJSON escapes each string in valid JSON as a text.
+func printableJSON(valid []byte) json.RawMessage {
+	return jsonString.ReplaceAllFunc(valid, func(quoted []byte) []byte {
+		var s string
+		_ = json.Unmarshal(quoted, &s)
+		escaped, _ := json.Marshal(text(s))
+		return escaped
+	})
+}
 
 // Short returns as much of t as suits a name.
 func (t text) Short() string { return text(clip(string(t), 120)).String() }

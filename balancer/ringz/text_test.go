@@ -10,10 +10,12 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 const (
@@ -64,20 +66,22 @@ func TestHostileTextIsHarmless(t *testing.T) {
 		return hostile
 	})
 	wantCause(t, causeHotKey, `One hot key, "`+hostileAsText+`"`, hostileAsText+"cache-")
+	wantPrintable(t, "the page", strings.ReplaceAll(get(t, Handler(), ""), "\n", ""))
 
 	// These come from resolvers, servers and whoever writes the service config.
-	everywhere := handler{func() []consistenthash.Snapshot {
-		s := consistenthash.Snapshots()[0]
-		s.Target, s.ResolverError, s.Refusal, s.Warnings = hostile, hostile, hostile, append(s.Warnings, hostile)
-		s.Config.Zone = hostile
-		// A method's name can hold anything but these.
-		name := "/" + regexp.MustCompile(`[/\s*]`).ReplaceAllString(hostile, "") + "/"
-		s.Config.Methods = []consistenthash.MethodConfig{{Name: name}}
-		b := &s.Backends[0]
-		b.Zone = hostile
-		b.Addresses, b.LastError, b.Down, b.State = []string{hostile}, hostile, true, connectivity.TransientFailure
-		return []consistenthash.Snapshot{s, s}
-	}}
+	// A config is JSON, and so UTF-8. A method's name can hold anything but these.
+	inConfig := strings.ToValidUTF8(hostile, "")
+	name := "/" + regexp.MustCompile(`[/\s*]`).ReplaceAllString(inConfig, "") + "/"
+	config, err := json.Marshal(consistenthash.Config{Owners: 2, Zone: inConfig, Methods: []consistenthash.MethodConfig{{Name: name}}})
+	testkit.Must(t, err)
+	testkit.Must(t, f.conn.Close())
+	m := newModelWith(t, string(config[1:len(config)-1]), inZones(endpointsOf(members), hostile))
+	m.Target, m.ResolverError, m.Refusal, m.Warnings = hostile, hostile, hostile, []string{hostile}
+	m.Recent.Failures.BadKey, m.LastBadKey = 100, hostile
+	m.HotKeys, m.DistinctKeys = []traffic.HotKey{{Key: hostile, Use: traffic.Use{Shard: routing.Shard{Tenant: hostile, Size: 2}}}}, 1
+	m.Backends[0].Addresses, m.Backends[0].LastError = []resolver.Address{{Addr: hostile}}, hostile
+	m.setState(routing.Failed, 0)
+	everywhere := serving(m.report(), m.report())
 	for _, typed := range []string{markup, hostile} {
 		query := "?" + url.Values{"key": {typed}, "method": {typed}, "find": {typed}}.Encode()
 

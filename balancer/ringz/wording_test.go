@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -107,7 +108,7 @@ func TestAHotKeyAndOverflowAreToldTogether(t *testing.T) {
 			m.HotKeys[0].Share = 0.42
 			for i := range m.Backends {
 				if b := &m.Backends[i]; b.ID != m.HotKeys[0].Owner {
-					b.RecentPicks.Overflow = uint64(test.overflowed / 4)
+					b.Recent.Picks.Overflow = uint64(test.overflowed / 4)
 				}
 			}
 			if d := m.diagnose(); d.Cause != test.want || !strings.Contains(d.Summary, test.says) || !strings.Contains(d.Summary, `"hot"`) {
@@ -123,7 +124,7 @@ func TestKeysAreNotBlamedWhenEveryBackendOwnsThemAll(t *testing.T) {
 	m.sendHotKey("hot", 0, 1)
 	m.HotKeys[0].Share = 0.3
 	// The first backend to connect takes every call until the others have.
-	m.Backends[4].RecentPicks.Owner += 300
+	m.Backends[4].Recent.Picks.Owner += 300
 	if d := m.diagnose(); d.Cause != causeUnevenOwners || !strings.Contains(d.Summary, "keys are not why cache-4") {
 		t.Errorf("diagnosis is %+v, want keys ruled out", d)
 	}
@@ -132,10 +133,10 @@ func TestKeysAreNotBlamedWhenEveryBackendOwnsThemAll(t *testing.T) {
 func TestAdviceForNoKeyUnderXDS(t *testing.T) {
 	for target, wantHeader := range map[string]bool{"xds:///cache": true, "xds://authority/cache": true, "dns:///xds": false} {
 		spread, refused := newModel(t, caches(2), 160), newModel(t, caches(2), 160)
-		spread.Backends[0].RecentPicks.NoKey, spread.Backends[1].RecentPicks.NoKey = 100, 100
-		refused.RecentFailedPicks.MissingKey = 100
+		spread.Backends[0].Recent.Picks.NoKey, spread.Backends[1].Recent.Picks.NoKey = 100, 100
+		refused.Recent.Failures.MissingKey = 100
 		for _, m := range []*model{spread, refused} {
-			m.Target = target
+			m.Fleet.Default.XDS = routing.IsXDS(target)
 			d := m.diagnose()
 			if d.Cause != causeNoKey || strings.Contains(d.Remedy, `hash_policy cannot reach this policy, so set "requestHashHeader"`) != wantHeader {
 				t.Errorf("%s: diagnosis is %+v", target, d)

@@ -8,11 +8,11 @@ import (
 
 // PrefersZone reports whether some calls favor owners in the client's zone.
 func (c *channel) PrefersZone() bool {
-	return c.fleet != nil && c.fleet.MostOwners > 1 && c.Config.Zone != ""
+	return c.fleet != nil && c.fleet.MostOwners > 1 && c.fleet.Default.Zone != ""
 }
 
 func (c *channel) isPreferred(b backend) bool {
-	return c.PrefersZone() && string(b.Zone) == c.snapshot.Config.Zone
+	return c.PrefersZone() && string(b.Zone) == c.fleet.Default.Zone
 }
 
 // leavingZone finds that no backend in the client's zone takes calls. No reason
@@ -22,7 +22,7 @@ func leavingZone(c *channel) *diagnosis {
 	if !c.PrefersZone() || slices.ContainsFunc(local, c.takesCalls) {
 		return nil
 	}
-	leaving := fmt.Sprintf(`Calls are leaving zone "%s", because`, text(c.snapshot.Config.Zone).Short())
+	leaving := fmt.Sprintf(`Calls are leaving zone "%s", because`, text(c.fleet.Default.Zone).Short())
 	if len(local) == 0 {
 		return finding(causeLeavingZone, leaving+" no backend is in it.",
 			`Check that "zone" in the config is spelt as the resolver spells the backends' zones.`)

@@ -10,7 +10,8 @@ import (
 )
 
 func (r diffReport) print(w io.Writer, all bool) {
-	printTable(w, []string{"", "BACKENDS", "PLACEMENT", "REPLICAS", "PEAK OVER MEAN", "FINGERPRINT"}, r.Old.row("OLD"), r.New.row("NEW"))
+	header := []string{"", "BACKENDS", "PLACEMENT", "REPLICAS", "PEAK OVER MEAN", "FINGERPRINT", "LIST"}
+	printTable(w, header, r.Old.row("OLD"), r.New.row("NEW"))
 	printList(w, r.Settings, all, []string{"SETTING", "OLD", "NEW"}, func(c lbconfig.Difference) []string {
 		name := c.Setting
 		if c.Method != "" {
@@ -77,7 +78,7 @@ func (s diffSide) row(name string) []string {
 	if s.Replicas > 0 {
 		replicas = strconv.Itoa(s.Replicas)
 	}
-	return []string{name, strconv.Itoa(s.Backends), s.Placement, replicas, ratio(s.PeakOverMean), s.Fingerprint}
+	return []string{name, strconv.Itoa(s.Backends), s.Placement, replicas, ratio(s.PeakOverMean), s.Fingerprint, s.List}
 }
 
 // printList prints a table of the first items, or nothing if there are none.

@@ -56,6 +56,7 @@ type ringSummary struct {
 	Replicas     int     `json:"replicas"` // 0 under ring_hash
 	Points       int     `json:"points"`
 	Fingerprint  string  `json:"fingerprint"`
+	List         string  `json:"list"`
 	PeakOverMean float64 `json:"peakOverMean"`
 	KeyHash      string  `json:"keyHash,omitempty"` // ring_hash has its own
 	Owners       int     `json:"owners"`
@@ -69,6 +70,7 @@ func (f fleet) summary() ringSummary {
 		Replicas:     f.ring.Replicas(),
 		Points:       f.ring.Size(),
 		Fingerprint:  f.layout.Fingerprint(),
+		List:         f.layout.ListDigest(),
 		PeakOverMean: f.peakOverMean(),
 		KeyHash:      f.rule.KeyHash,
 		Owners:       f.rule.Owners,

@@ -24,6 +24,7 @@ func (r sharesReport) print(w io.Writer, all bool) {
 		{"Ring", count(len(r.Backends), "backend") + ", " + size},
 		{"Placement", r.Placement},
 		{"Fingerprint", r.Fingerprint},
+		{"List", r.List},
 		{"Peak over mean", ratio(r.PeakOverMean)},
 	}
 	if r.Keys != nil {

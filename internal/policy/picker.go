@@ -27,6 +27,9 @@ type shared struct {
 
 	resolverErrors   atomic.Pointer[resolverErrors] // never nil
 	failedPicks      traffic.FailureCounter
+	lastBadKey       atomic.Pointer[error]
+	picksInShards    atomic.Uint64
+	events           traffic.EventCounter
 	lacksDialOptions atomic.Bool
 	keylessCalls     atomic.Int32 // up to firstCalls
 	lastDemand       atomic.Pointer[demand]
@@ -96,6 +99,12 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		}
 	}
 
+	if values.Shard != nil {
+		p.picksInShards.Add(1)
+	}
+	if p.hotKeys != nil && len(keyParts) > 0 {
+		p.recordKey(rule, values.Shard, &d, keyParts)
+	}
 	result := p.send(rule, &d, keyParts)
 	if record != nil && (rule.RetryElsewhere || record.Observed) {
 		attempt := p.newAttempt(&d, strings.Join(keyParts, ""), tried)
@@ -129,7 +138,7 @@ func (p *picker) obstacleTo(d *routing.Decision, rule *routing.Rule, shard *rout
 }
 
 // send counts a pick that goes to a backend, and returns its result.
-func (p *picker) send(rule *routing.Rule, d *routing.Decision, keyParts []string) balancer.PickResult {
+func (p *picker) send(rule *routing.Rule, d *routing.Decision, _ []string) balancer.PickResult {
 	data := &p.table.pickData[d.Backend]
 	data.Watch()
 	data.picks.Add(d.Reason)
@@ -137,9 +146,6 @@ func (p *picker) send(rule *routing.Rule, d *routing.Decision, keyParts []string
 		p.recorder.Diverted(d.Reason)
 	} else if d.Reason == routing.ReasonNoKey {
 		p.noteNoKey(rule)
-	}
-	if p.hotKeys != nil && len(keyParts) > 0 {
-		p.hotKeys.Record(d.Hash, keyParts, p.fleet.IDOf(d.Owner))
 	}
 	result := data.Result()
 	if p.table.hasCallMetadata {
@@ -151,7 +157,18 @@ func (p *picker) send(rule *routing.Rule, d *routing.Decision, keyParts []string
 	return result
 }
 
+func (p *picker) recordKey(rule *routing.Rule, shard *routing.Shard, d *routing.Decision, keyParts []string) {
+	use := traffic.Use{Method: rule.Name, Owner: p.fleet.IDOf(d.Owner)}
+	if shard != nil {
+		use.Shard = *shard
+	}
+	p.hotKeys.Record(d.Hash, keyParts, use)
+}
+
 func (p *picker) fail(cause routing.Cause, err error) error {
+	if cause == routing.CauseBadKey {
+		p.lastBadKey.Store(new(err))
+	}
 	p.failedPicks[cause].Add(1)
 	p.recorder.Failed(cause)
 	return err

@@ -60,7 +60,7 @@ func (b *Balancer) newPickerLocked() *picker {
 		table:    b.table,
 		fleet:    b.table.fleet(b.counts),
 		state:    b.channelStateLocked(),
-		hotKeys:  b.recent.Newer.Keys,
+		hotKeys:  b.recent.Keys(),
 		replaced: make(chan struct{}),
 	}
 }

@@ -1,42 +1,75 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/internal/conns"
 	"github.com/grpchash/grpchash/internal/lbconfig"
 	"github.com/grpchash/grpchash/internal/membership"
+	"github.com/grpchash/grpchash/internal/resolverinfo"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/traffic"
 )
 
-// A Report is all that one instance can tell of itself, at one moment.
+// A Report is all that one instance can tell of itself, at one moment. Snapshots, the
+// metrics and the debug page are all made from it.
+//
+// gRPC builds no policy before a first list of backends. A resolver that fails before
+// then has a report too, with only its ID, Group, Target, State and ResolverError.
 type Report struct {
-	ID, Group            uint64
-	Target               string
-	State                connectivity.State
-	Config               *lbconfig.Config // effective
-	Warnings             []string
-	ResolverErr, Refusal error
-	Updates              Updates
-	Fleet                routing.Fleet
-	Backends             []BackendReport // indexed like the fleet's
-	InFlight             int64
-	Failures             traffic.Failures
-	Recent               traffic.Recent
+	ID, Group              uint64
+	Target                 string
+	State                  connectivity.State
+	Warnings               []string
+	ResolverError, Refusal string
+	Updates                Updates
+
+	Config   *lbconfig.Config // effective
+	Fleet    *routing.Fleet   // with its states and load as they were; nil if there is no policy
+	Backends []BackendReport  // indexed like the fleet's
+
+	Failures traffic.Failures
+	// LastBadKey is the error of the last call whose key could not be read.
+	LastBadKey string
+	Events     traffic.Events
+	traffic.Summary
 }
 
 // A BackendReport is one backend's part of a [Report].
 type BackendReport struct {
 	membership.Backend
 	conns.History
-	Joined   time.Time
-	Picks    traffic.Picks
-	Results  traffic.Results
-	InFlight int64
+	State  routing.State
+	Share  float64 // of the main ring
+	Joined time.Time
+
+	traffic.BackendCounts
+	Streak      traffic.Streak
+	Silences    uint64
+	LastSilence time.Time
+	InFlight    int64
+}
+
+// IsDown reports whether the backend has failed, has outlasted its grace or is marked down.
+func (b BackendReport) IsDown() bool { return !b.State.Connection().TakesCalls() }
+
+// Connectivity returns the state of the backend's connection as gRPC would name it.
+func (b BackendReport) Connectivity() connectivity.State {
+	switch b.State.Connection() {
+	case routing.Ready:
+		return connectivity.Ready
+	case routing.Idle:
+		return connectivity.Idle
+	case routing.Failed, routing.MarkedDown:
+		return connectivity.TransientFailure
+	default:
+		return connectivity.Connecting
+	}
 }
 
 // Reports describes every live instance, oldest first. It does not delay picks.
@@ -46,48 +79,85 @@ func Reports() (reports []Report) {
 			reports = append(reports, r)
 		}
 	}
+	for f, id := range resolverinfo.Failing.All() {
+		r := Report{ID: id, Group: id, Target: f.Target, State: connectivity.TransientFailure, ResolverError: *f.Cause.Load()}
+		reports = append(reports, r)
+	}
+	slices.SortFunc(reports, func(a, b Report) int { return cmp.Compare(a.ID, b.ID) })
 	return reports
 }
 
+// Count counts n events for the instance's report.
+func (b *Balancer) Count(e traffic.Event, n int) { b.events.Add(e, n) }
+
 func (b *Balancer) report() (r Report, live bool) {
 	b.mu.Lock()
-	t := b.table
+	t, recent := b.table, b.recent
 	live = b.picker.Load() != nil
 	r = Report{
-		ID:          b.id,
-		Group:       b.siblings.firstID,
-		Target:      b.target,
-		State:       b.channelStateLocked(),
-		Config:      t.config,
-		Warnings:    slices.Clone(b.warnings),
-		ResolverErr: b.resolverErrors.Load().resolverErr,
-		Refusal:     b.resolverErrors.Load().refusal,
-		Updates:     b.updates,
-		Fleet:       b.fixedFleetLocked(),
-		InFlight:    t.InFlight(),
-		Recent:      b.recent,
+		ID:            b.id,
+		Group:         b.siblings.firstID,
+		Target:        b.target,
+		State:         b.channelStateLocked(),
+		Warnings:      slices.Clone(b.warnings),
+		ResolverError: errorText(b.resolverErrors.Load().resolverErr),
+		Refusal:       errorText(b.resolverErrors.Load().refusal),
+		Updates:       b.updates,
+		Config:        t.config,
+		Fleet:         new(b.fixedFleetLocked()),
 	}
 	b.mu.Unlock()
 
-	r.Failures = b.failedPicks.Load()
 	if t.layout.RetriesElsewhere && b.lacksDialOptions.Load() {
 		r.Warnings = append(r.Warnings, lacksDialOptionsWarning)
 	}
 	if b.IsSplit() {
 		r.Warnings = append(r.Warnings, SplitWarning)
 	}
-	r.Backends = make([]BackendReport, len(t.slots))
-	for i, s := range t.slots {
-		r.Backends[i] = BackendReport{
-			Backend:  t.members[i],
-			History:  s.conn.History(),
-			Joined:   s.joined,
-			Picks:    t.pickData[i].picks.Load(),
-			Results:  s.results.Load(),
-			InFlight: s.conn.InFlight(),
-		}
+	r.Failures, r.Events = b.failedPicks.Load(), b.events.Load()
+	if err := b.lastBadKey.Load(); err != nil {
+		r.LastBadKey = status.Convert(*err).Message()
 	}
+	load := routing.FixedLoad{All: t.InFlight()}
+	if len(t.slots) > 0 {
+		var counts []traffic.BackendCounts
+		r.Summary, counts = recent.Summarize()
+		r.Backends = backendReports(t, r.Fleet, counts)
+	}
+	for _, backend := range r.Backends {
+		load.Each = append(load.Each, backend.InFlight)
+	}
+	r.Fleet.Load = load
 	return r, live
+}
+
+func backendReports(t *table, fleet *routing.Fleet, counts []traffic.BackendCounts) []BackendReport {
+	shares := make([]float64, len(t.slots))
+	if main := fleet.Default.Ring(); main != nil {
+		copy(shares, main.Shares())
+	}
+	reports := make([]BackendReport, len(t.slots))
+	for i, s := range t.slots {
+		reports[i] = BackendReport{
+			Backend:       t.members[i],
+			History:       s.conn.History(),
+			State:         fleet.State(i),
+			Share:         shares[i],
+			Joined:        s.joined,
+			BackendCounts: counts[i],
+			Streak:        s.results.Streak(),
+			InFlight:      s.conn.InFlight(),
+		}
+		reports[i].Silences, reports[i].LastSilence = s.results.Silences()
+	}
+	return reports
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }
 
 // restartRecentLocked forgets the traffic that was routed in another way.
@@ -103,7 +173,6 @@ func (b *Balancer) restartRecentLocked() {
 	for i := range counters {
 		counters[i] = traffic.Counters{Picks: b.table.pickData[i].picks, Results: b.table.slots[i].results}
 	}
-	hotKeys := b.table.layout.Default.HotKeys
 	var timer *time.Timer
 	timer = time.AfterFunc(traffic.Tick, func() {
 		b.mu.Lock()
@@ -111,10 +180,11 @@ func (b *Balancer) restartRecentLocked() {
 		if b.recentTimer != timer {
 			return
 		}
-		if b.recent.Advance() && hotKeys {
+		if b.recent.Advance() {
 			b.republishLocked()
 		}
 		timer.Reset(traffic.Tick)
 	})
-	b.recent, b.recentTimer = traffic.NewRecent(counters, &b.failedPicks, hotKeys), timer
+	channel := traffic.ChannelCounters{Failures: &b.failedPicks, InShards: &b.picksInShards}
+	b.recent, b.recentTimer = traffic.NewRecent(counters, channel, b.table.layout.Default.HotKeys), timer
 }

@@ -35,6 +35,17 @@ func (p Picks) Total() (total uint64) {
 	return total
 }
 
+// Of returns the count for one reason.
+func (p Picks) Of(reason routing.Reason) uint64 { return *p.fields()[reason-1] }
+
+// Plus adds up two counts.
+func (p Picks) Plus(more Picks) Picks {
+	for i, count := range p.fields() {
+		*count += *more.fields()[i]
+	}
+	return p
+}
+
 // Minus returns the picks made since earlier.
 func (p Picks) Minus(earlier Picks) Picks {
 	for i, count := range p.fields() {
@@ -65,6 +76,17 @@ func (f Failures) All() iter.Seq2[string, uint64] {
 			}
 		}
 	}
+}
+
+// Of returns the count for one cause.
+func (f Failures) Of(cause routing.Cause) uint64 { return *f.fields()[cause] }
+
+// Total returns the count for all causes.
+func (f Failures) Total() (total uint64) {
+	for _, count := range f.fields() {
+		total += *count
+	}
+	return total
 }
 
 // Minus returns the failures since earlier.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
 const (
@@ -27,7 +29,7 @@ const (
 	groupSize = 4
 )
 
-// A KeySummary tells, in about 100 kB, which keys are the busiest and how many
+// A KeySummary tells, in about 150 kB, which keys are the busiest and how many
 // differ. Recording never blocks or allocates. Its zero value is ready for use.
 type KeySummary struct {
 	distinct distinctCounter
@@ -45,22 +47,30 @@ type candidate struct {
 	credit    uint64 // Misra-Gries count; zero frees the place
 	hits      uint64 // samples since the key took the place
 	lastHit   uint64 // the number of its latest sample
-	owner     string
+	use       Use    // the commonest, if most samples share one
+	useVotes  uint64 // its lead in a Boyer-Moore vote
 	text      [maxKeyBytes]byte
+}
+
+// A Use is how a call with some key was routed.
+type Use struct {
+	Method string        // the name of the rule
+	Shard  routing.Shard // zero for none
+	Owner  string        // the key's first owner under those
 }
 
 // Record notes one use of the key made by joining parts. Keys with the same
 // hash count as one.
-func (s *KeySummary) Record(hash uint32, parts []string, owner string) {
+func (s *KeySummary) Record(hash uint32, parts []string, use Use) {
 	s.distinct.add(hash)
 	// Dropping a sample under contention favours no key.
 	if rand.Uint32()%SampleOneIn == 0 && s.mu.TryLock() {
-		s.sampleLocked(hash, parts, owner)
+		s.sampleLocked(hash, parts, use)
 		s.mu.Unlock()
 	}
 }
 
-func (s *KeySummary) sampleLocked(hash uint32, parts []string, owner string) {
+func (s *KeySummary) sampleLocked(hash uint32, parts []string, use Use) {
 	s.samples++
 	group := &s.groups[hash%groups]
 	var free *candidate
@@ -69,6 +79,7 @@ func (s *KeySummary) sampleLocked(hash uint32, parts []string, owner string) {
 			c.credit++
 			c.hits++
 			c.lastHit = s.samples
+			c.voteFor(use)
 			return
 		} else if c.credit == 0 {
 			free = c
@@ -80,7 +91,7 @@ func (s *KeySummary) sampleLocked(hash uint32, parts []string, owner string) {
 		}
 		return
 	}
-	*free = candidate{hash: hash, credit: 1, hits: 1, lastHit: s.samples, owner: owner}
+	*free = candidate{hash: hash, credit: 1, hits: 1, lastHit: s.samples, use: use, useVotes: 1}
 	for _, part := range parts {
 		n := copy(free.text[free.length:], part)
 		free.length += uint8(n)
@@ -88,13 +99,25 @@ func (s *KeySummary) sampleLocked(hash uint32, parts []string, owner string) {
 	}
 }
 
+func (c *candidate) voteFor(use Use) {
+	if c.useVotes == 0 {
+		c.use = use
+	}
+	if c.use == use {
+		c.useVotes++
+	} else {
+		c.useVotes--
+	}
+}
+
 // A HotKey is one of the busiest.
 type HotKey struct {
 	Key       string
 	Truncated bool
-	Owner     string
-	Share     float64
-	Stopped   bool
+	Use
+	Share float64
+	// Stopped says that too many picks have passed without the key for it still to be this busy.
+	Stopped bool
 }
 
 // HotKeys takes summaries from the oldest to the newest. It returns their busiest
@@ -111,7 +134,7 @@ func HotKeys(summaries ...*KeySummary) (busiest []HotKey, distinct int) {
 		if c.hits >= minSamples {
 			share := float64(c.hits) / float64(samples)
 			stopped := float64(samples-c.lastHit)*share >= missesToStop
-			busiest = append(busiest, HotKey{string(c.text[:c.length]), c.truncated, c.owner, share, stopped})
+			busiest = append(busiest, HotKey{string(c.text[:c.length]), c.truncated, c.use, share, stopped})
 		}
 	}
 	slices.SortFunc(busiest, func(a, b HotKey) int { return cmp.Or(cmp.Compare(b.Share, a.Share), strings.Compare(a.Key, b.Key)) })

@@ -7,9 +7,10 @@ import (
 	"testing"
 
 	"github.com/grpchash/grpchash/balancer/ring"
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
-func record(s *KeySummary, parts ...string) { s.Record(ring.MD5(parts...), parts, "owner") }
+func record(s *KeySummary, parts ...string) { s.Record(ring.MD5(parts...), parts, Use{Owner: "owner"}) }
 
 // The bounds are over six standard deviations of the sampling wide.
 func TestFindsHotKeysAmongManyColdOnes(t *testing.T) {
@@ -52,7 +53,7 @@ func TestTruncatesLongKeys(t *testing.T) {
 	for range 1000 {
 		record(s, strings.Repeat("a", 60), strings.Repeat("b", 1000), "c")
 	}
-	want := HotKey{Key: strings.Repeat("a", 60) + "bbbb", Truncated: true, Owner: "owner", Share: 1}
+	want := HotKey{Key: strings.Repeat("a", 60) + "bbbb", Truncated: true, Use: Use{Owner: "owner"}, Share: 1}
 	if busiest, _ := HotKeys(s); len(busiest) != 1 || busiest[0] != want {
 		t.Errorf("busiest = %v, want %v", busiest, want)
 	}
@@ -63,7 +64,7 @@ func TestRecordingNewKeysAllocatesNothing(t *testing.T) {
 	s, parts := new(KeySummary), []string{strings.Repeat("k", 500)}
 	if allocations := testing.AllocsPerRun(1, func() {
 		for i := range uint32(100_000) {
-			s.Record(i*2654435761, parts, "owner")
+			s.Record(i*2654435761, parts, Use{Owner: "owner"})
 		}
 	}); allocations != 0 {
 		t.Errorf("%v allocations", allocations)
@@ -79,5 +80,19 @@ func TestRecordDoesNotWaitForAReader(t *testing.T) {
 	s.mu.Unlock()
 	if busiest, distinct := HotKeys(s); len(busiest) != 0 || distinct != 1 {
 		t.Errorf("got %v and %d distinct keys, want no samples and 1", busiest, distinct)
+	}
+}
+
+func TestAHotKeyHasItsCommonestUse(t *testing.T) {
+	s, usual := new(KeySummary), Use{Shard: routing.Shard{Tenant: "acme", Size: 3}, Owner: "a"}
+	for i := range 20_000 {
+		use := usual
+		if i%4 == 0 {
+			use = Use{Shard: routing.Shard{Tenant: fmt.Sprint(i), Size: 3}, Owner: "b"}
+		}
+		s.Record(1, []string{"settings"}, use)
+	}
+	if busiest, _ := HotKeys(s); len(busiest) != 1 || busiest[0].Use != usual {
+		t.Errorf("busiest = %v, want the key as %v used it", busiest, usual)
 	}
 }

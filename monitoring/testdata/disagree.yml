@@ -134,6 +134,18 @@ tests:
       - {eval_time: 20m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
       - {eval_time: 30m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
 
+  - name: a client that reports no list, beside one that does, is quiet
+    interval: 1m
+    input_series:
+      - series: grpc_lb_consistent_hash_ring_info{instance="a", target="cache", fingerprint="new", key_hash="md5", statuses="serving", list="1"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_ring_info{instance="b", target="cache", fingerprint="new", key_hash="md5", statuses="serving"}
+        values: 1x30
+      - series: grpc_lb_consistent_hash_rings_per_channel{instance="a", target="cache"}
+        values: 1x30
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ConsistentHashClientsDisagree, exp_alerts: []}
+
   - name: a client that reports no statuses, beside one that does, is quiet
     interval: 1m
     input_series:

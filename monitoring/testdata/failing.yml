@@ -82,8 +82,8 @@ tests:
             exp_annotations:
               summary: b0 of cache keeps going silent for 1 of its clients.
               description: >-
-                Calls time out until each connection is replaced. Look for long pauses in
-                the server, or for something on the way that drops connections.
+                Calls that are under way hang until it answers or they time out. Look for long
+                pauses in the server, or for something on the way that drops connections.
 
   - name: one silence is quiet
     interval: 1m

@@ -1,3 +1,5 @@
+// Package forecast asks routing where a channel would send calls. The debug page and
+// the metrics hold real traffic against the answers.
 package forecast
 
 import (
