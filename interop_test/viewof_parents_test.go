@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -47,9 +48,11 @@ func (c *client) wantAnotherPolicyInUse() {
 	const cause = `"consistent_hash" is not the policy in use`
 	wantError(c.t, c.viewError(time.Second), codes.FailedPrecondition, cause)
 	wantError(c.t, fanout.ToAll(c.t.Context(), c.ClientConn, mustNotCall(c.t)), codes.FailedPrecondition, cause)
-	for _, spread := range fanOuts {
-		wantError(c.t, spread(c.t.Context(), c, unaryMethod, mustNotCall(c.t)), codes.FailedPrecondition, cause)
-	}
+	call := mustNotCall(c.t)
+	wantError(c.t, fanout.ToOwners(c.t.Context(), c.ClientConn, unaryMethod, "key", call), codes.FailedPrecondition, cause)
+	err := fanout.ByKey(c.t.Context(), c.ClientConn, unaryMethod, sampleKeys, sameKey,
+		func(ctx context.Context, _ []string) error { return call(ctx, "") })
+	wantError(c.t, err, codes.FailedPrecondition, cause)
 }
 
 func TestViewOfSaysWhenCallsHaveFailedOverToAnotherPolicy(t *testing.T) {
@@ -92,6 +95,16 @@ func TestBatchUnderWayFollowsItsParentToAnotherChild(t *testing.T) {
 		for _, id := range s.ids[:2] {
 			time.AfterFunc(time.Second/2, s.servers[id].Kill)
 		}
-		s.wantAllAtOwners(batch{keys: testkit.Keys(100), delay: time.Second}.send(t.Context(), c), s.ids[2:]...)
+		began := time.Now()
+		testkit.Must(t, fanout.ByKey(t.Context(), c.ClientConn, unaryMethod, sampleKeys, sameKey, func(ctx context.Context, part []string) error {
+			time.Sleep(time.Second - time.Since(began))
+			server, err := c.reach(ctx)
+			for _, key := range part {
+				if owner := c.view().Owners(key)[0]; err == nil && (server != owner || !slices.Contains(s.ids[2:], server)) {
+					t.Errorf("%s reached %s, want %s", key, server, owner)
+				}
+			}
+			return err
+		}))
 	})
 }

@@ -301,3 +301,35 @@ func TestViewOfKeepsNothingOfAClosedChannel(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAimOfAViewBindsOnlyItsOwnChannel(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		a := s.open(`{}`, s.list(), grpc.WithIdleTimeout(time.Minute))
+		b := s.open(`{}`, s.list())
+		keyed := consistenthash.WithKey(t.Context(), "key")
+		onA := a.view().Aim(keyed, s.ids[1])
+		ofNone, err := consistenthash.NewView(consistenthash.Config{}, s.list())
+		testkit.Must(t, err)
+		// An aim outlasts the instance of the policy that its view came from.
+		pass(3 * time.Minute)
+		for name, tc := range map[string]struct {
+			ctx            context.Context
+			a, b, reported int
+		}{
+			"one aim":                {onA, 1, 0, 1},
+			"an aim on each":         {b.view().Aim(onA, s.ids[2]), 1, 2, 2},
+			"WithBackend, then Aim":  {a.view().Aim(consistenthash.WithBackend(keyed, s.ids[2]), s.ids[1]), 1, 2, 1},
+			"Aim, then WithBackend":  {consistenthash.WithBackend(onA, s.ids[2]), 2, 2, 2},
+			"a view with no channel": {ofNone.Aim(keyed, s.ids[1]), 1, 1, 1},
+		} {
+			reported, _ := consistenthash.BackendFromContext(tc.ctx)
+			got := []string{a.mustCall(tc.ctx), b.mustCall(tc.ctx), reported}
+			if want := []string{s.ids[tc.a], s.ids[tc.b], s.ids[tc.reported]}; !slices.Equal(got, want) {
+				t.Errorf("%s: the two calls and BackendFromContext gave %v, want %v", name, got, want)
+			}
+		}
+		if id, ok := consistenthash.BackendFromContext(consistenthash.WithoutKey(onA)); ok {
+			t.Errorf("WithoutKey left an aim at %s", id)
+		}
+	})
+}

@@ -1,55 +1,22 @@
-package interop
+package fanout_test
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc"
-	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/fanout"
-	"github.com/grpchash/grpchash/internal/testkit/memnet"
 )
 
 // itemHeader tells a server which items a call carries.
 const itemHeader = "x-item"
-
-// Ways to fill in a method's entry in a service config.
-const (
-	waitsForReady = `,"waitForReady":true`
-	fiveAttempts  = `,"retryPolicy":{"maxAttempts":5,"initialBackoff":"0.001s","maxBackoff":"0.001s",
-		"backoffMultiplier":1,"retryableStatusCodes":["UNAVAILABLE"]}`
-)
-
-func configWithMethod(policyConfig, methodFields string) string {
-	const format = `{"loadBalancingConfig":[{"consistent_hash":%s}],
-		"methodConfig":[{"name":[{"service":"grpc.testing.TestService"}]%s}]}`
-	return fmt.Sprintf(format, policyConfig, methodFields)
-}
-
-// newChannel returns a channel that has not been used yet, with gRPC's default backoff.
-func (s *simulation) newChannel(policyConfig, methodFields string, list []resolver.Endpoint, options ...grpc.DialOption) *client {
-	usual := []grpc.DialOption{
-		s.DialOption(), defaultBackoff, grpc.WithReadBufferSize(memnet.BufferSize), grpc.WithWriteBufferSize(memnet.BufferSize),
-	}
-	options = slices.Concat(usual, consistenthash.DialOptions(), options)
-	return dialWith(s.t, configWithMethod(policyConfig, methodFields), list, options...)
-}
-
-// warm returns c once it has made the connections that it makes by itself.
-func (s *simulation) warm(c *client) *client {
-	c.view()
-	s.settle()
-	return c
-}
 
 // A ledger is what the servers have received of batches.
 type ledger struct {
@@ -97,7 +64,7 @@ func (l *ledger) wantEachOnce(t *testing.T, items []string) {
 	}
 }
 
-// A batch is one use of ByKey, whose items are distinct keys.
+// A batch is one use of ByKey.
 type batch struct {
 	keys    []string
 	delay   time.Duration // before each gRPC call
@@ -106,19 +73,15 @@ type batch struct {
 
 // A batchResult is what became of some keys, in a batch or in single calls.
 type batchResult struct {
-	server map[string]string // that answered
+	server map[string]string     // that answered
+	parts  map[string][][]string // that succeeded, by the server that answered
 	failed map[string]error
 	err    error
 	took   time.Duration
 }
 
 func newBatchResult() batchResult {
-	return batchResult{server: map[string]string{}, failed: map[string]error{}}
-}
-
-func (b batch) call(ctx context.Context, c *client) (server string, err error) {
-	response, err := testpb.NewTestServiceClient(c).UnaryCall(ctx, &testpb.SimpleRequest{}, b.options...)
-	return response.GetServerId(), err
+	return batchResult{server: map[string]string{}, parts: map[string][][]string{}, failed: map[string]error{}}
 }
 
 // send also checks that each item is in one successful part or one failure.
@@ -127,15 +90,15 @@ func (b batch) send(ctx context.Context, c *client) batchResult {
 	r, began := newBatchResult(), time.Now()
 	outcomes := map[string]int{}
 	var mu sync.Mutex
-	itself := func(key string) string { return key }
-	r.err = fanout.ByKey(ctx, c.ClientConn, unaryMethod, b.keys, itself, func(ctx context.Context, part []string) error {
+	r.err = fanout.ByKey(ctx, c.ClientConn, unaryMethod, b.keys, sameKey, func(ctx context.Context, part []string) error {
 		time.Sleep(b.delay - time.Since(began))
-		server, err := b.call(metadata.NewOutgoingContext(ctx, metadata.MD{itemHeader: part}), c)
+		server, err := c.reach(metadata.NewOutgoingContext(ctx, metadata.MD{itemHeader: part}), b.options...)
 		if err != nil {
 			return err
 		}
 		mu.Lock()
 		defer mu.Unlock()
+		r.parts[server] = append(r.parts[server], part)
 		for _, key := range part {
 			r.server[key] = server
 			outcomes[key]++
@@ -143,19 +106,21 @@ func (b batch) send(ctx context.Context, c *client) batchResult {
 		return nil
 	})
 	r.took = time.Since(began)
-	if failed, ok := errors.AsType[*fanout.Error](r.err); ok {
-		for _, failure := range failed.Failures {
-			for _, i := range failure.Items {
-				r.failed[b.keys[i]] = failure.Err
-				outcomes[b.keys[i]]++
-			}
+	for _, failure := range failuresIn(c.t, r.err) {
+		if failure.Err == nil || len(failure.Items) == 0 || !slices.IsSorted(failure.Items) {
+			c.t.Errorf("malformed failure %+v", failure)
+		}
+		for _, i := range failure.Items {
+			r.failed[b.keys[i]] = failure.Err
+			outcomes[b.keys[i]]++
 		}
 	}
+	items := map[string]int{}
 	for _, key := range b.keys {
-		if outcomes[key] != 1 {
-			c.t.Errorf("%s has %d outcomes; the error is %v", key, outcomes[key], r.err)
-			break
-		}
+		items[key]++
+	}
+	if !maps.Equal(outcomes, items) {
+		c.t.Errorf("the outcomes %v do not match the items; the error is %v", outcomes, r.err)
 	}
 	return r
 }
@@ -168,7 +133,7 @@ func (b batch) sendSingly(ctx context.Context, c *client) batchResult {
 	for _, key := range b.keys {
 		calls.Go(func() {
 			time.Sleep(b.delay)
-			server, err := b.call(consistenthash.WithKey(ctx, key), c)
+			server, err := c.reach(consistenthash.WithKey(ctx, key), b.options...)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
@@ -189,10 +154,7 @@ func (s *simulation) wantAllAtOwners(r batchResult, ids ...string) {
 	if len(r.failed) > 0 {
 		s.t.Fatalf("%d items failed: %v", len(r.failed), r.err)
 	}
-	view, err := consistenthash.NewView(consistenthash.Config{}, s.list(ids...))
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	view := s.viewOf(ids...)
 	for key, server := range r.server {
 		if owner := view.Owners(key)[0]; server != owner {
 			s.t.Fatalf("%s reached %s, want %s", key, server, owner)

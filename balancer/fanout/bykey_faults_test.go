@@ -1,4 +1,4 @@
-package interop
+package fanout_test
 
 import (
 	"context"
@@ -15,9 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/resolver"
-	"google.golang.org/grpc/resolver/manual"
 
 	"github.com/grpchash/grpchash/internal/testkit"
 )
@@ -222,9 +220,8 @@ func TestBatchFailsAtOnceIfTheResolverFailsBeforeItsFirstList(t *testing.T) {
 		"unless all the calls do wait": {options: []grpc.DialOption{grpc.WithDefaultCallOptions(grpc.WaitForReady(true))}, waits: true},
 	} {
 		runSimulated(t, name, 3, func(t *testing.T, s *simulation) {
-			r := manual.NewBuilderWithScheme("test")
-			options := append([]grpc.DialOption{s.DialOption(), grpc.WithResolvers(r)}, tc.options...)
-			c := &client{ClientConn: testkit.Dial(t, "test:///", configWithMethod(`{}`, tc.methodFields), options...), t: t, resolver: r}
+			c := s.newChannel(`{}`, tc.methodFields, nil, tc.options...)
+			r := c.resolver
 			time.AfterFunc(time.Second, func() { r.CC().ReportError(errors.New("no such host")) })
 			defer time.AfterFunc(time.Minute, func() { r.UpdateState(resolver.State{Endpoints: s.list()}) }).Stop()
 
@@ -245,18 +242,16 @@ func TestBatchFailsAtOnceIfTheResolverFailsBeforeItsFirstList(t *testing.T) {
 func TestGracefulStopsUnderLoadLoseNoItem(t *testing.T) {
 	// Calls that are queued for a stream when its connection drains are ones that gRPC retries by itself.
 	fewStreams := grpc.MaxConcurrentStreams(4)
-	withFaults(t, 5, func(t *testing.T, f *faultyFleet) {
-		l := &ledger{servers: map[string][]string{}, calls: map[string]int{}}
-		for _, server := range f.servers {
-			server.OnCall(func(ctx context.Context) error {
-				l.note(server.Addr, metadata.ValueFromIncomingContext(ctx, itemHeader))
-				time.Sleep(3 * time.Millisecond)
-				return nil
-			})
-			// With calls in flight both ways, some cross the server's GOAWAY.
-			f.SetLatency(server.Addr, 2*time.Millisecond)
+	simulate(t, 5, func(t *testing.T, s *simulation) {
+		l := s.keepLedger(func(context.Context, string) error {
+			time.Sleep(3 * time.Millisecond)
+			return nil
+		})
+		// With calls in flight both ways, some cross the server's GOAWAY.
+		for _, id := range s.ids {
+			s.SetLatency(id, 2*time.Millisecond)
 		}
-		c := f.open(configWithMethod(`{}`, ""))
+		c := s.warm(s.newChannel(`{}`, "", s.list(), s.DialOption()))
 
 		var stopped atomic.Bool
 		var senders sync.WaitGroup
@@ -277,9 +272,9 @@ func TestGracefulStopsUnderLoadLoseNoItem(t *testing.T) {
 				}
 			})
 		}
-		for _, server := range f.servers[1:] {
+		for _, id := range s.ids[1:] {
 			time.Sleep(20 * time.Millisecond)
-			go server.Drain()
+			go s.servers[id].Drain()
 		}
 		time.Sleep(50 * time.Millisecond)
 		stopped.Store(true)

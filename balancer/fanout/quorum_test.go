@@ -1,4 +1,4 @@
-package interop
+package fanout_test
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/fanout"
@@ -19,16 +18,6 @@ import (
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
-
-const threeOwners = `{"owners":3}`
-
-func sameKey(key string) string { return key }
-
-// reach makes a call that, unlike testkit.Call, has no deadline of its own.
-func (c *client) reach(ctx context.Context) (server string, err error) {
-	response, err := testpb.NewTestServiceClient(c).UnaryCall(ctx, &testpb.SimpleRequest{})
-	return response.GetServerId(), err
-}
 
 func (c *client) write(ctx context.Context, need int, keys ...string) error {
 	return fanout.Write(ctx, c.ClientConn, unaryMethod, need, keys, sameKey, func(ctx context.Context, _ string, _ []string) error {
@@ -88,15 +77,6 @@ func wantNoWait(t *testing.T, began time.Time) {
 	if waited := time.Since(began); waited > 0 {
 		t.Errorf("it took %v, want no time", waited)
 	}
-}
-
-func failuresIn(t *testing.T, err error) []fanout.Failure {
-	t.Helper()
-	failed, ok := errors.AsType[*fanout.Error](err)
-	if !ok {
-		t.Fatalf("error = %v, want a *fanout.Error", err)
-	}
-	return failed.Failures
 }
 
 func TestQuorumMakesOneCallToEachBackendWithAllThatItOwnsNowOrNext(t *testing.T) {
@@ -161,11 +141,11 @@ func TestQuorumsSucceedAtOnceWithoutOneOwner(t *testing.T) {
 		},
 		"silent from the start": func(s *simulation) *client {
 			s.Delay(s.ids[0], memnet.Never)
-			return dialWith(s.t, serviceConfig(threeOwners, 1), s.list(), s.DialOption())
+			return s.newChannel(threeOwners, "", s.list())
 		},
 		"silent on a lazy channel": func(s *simulation) *client {
 			s.Delay(s.ids[0], memnet.Never)
-			return dialWith(s.t, serviceConfig(`{"owners":3,"connect":"lazy"}`, 1), s.list(), s.DialOption())
+			return s.newChannel(`{"owners":3,"connect":"lazy"}`, "", s.list())
 		},
 		"frozen": func(s *simulation) *client {
 			s.slowDown(memnet.Never, s.ids[0])
@@ -238,6 +218,9 @@ func TestQuorumErrorNamesJustTheItemsThatMissedIt(t *testing.T) {
 		causes := map[string]codes.Code{s.ids[0]: codes.Unavailable, s.ids[1]: codes.DataLoss}
 		for _, err := range c.writeAndRead(t.Context(), 2, sampleKeys...) {
 			failures := failuresIn(t, err)
+			if err == nil {
+				t.Error("no item missed its quorum")
+			}
 			for _, f := range failures {
 				if len(failures) != 2 || !slices.Equal(f.Items, missed) || status.Code(f.Err) != causes[f.Backend] {
 					t.Errorf("one of %d failures is %+v; want two, of the items %v", len(failures), f, missed)

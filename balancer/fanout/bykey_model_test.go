@@ -1,4 +1,4 @@
-package interop
+package fanout_test
 
 import (
 	"context"

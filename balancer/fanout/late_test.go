@@ -1,8 +1,9 @@
-package interop
+package fanout_test
 
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -163,6 +164,9 @@ func TestPanicInALateCallIsLogged(t *testing.T) {
 				}
 				return nil
 			}))
-		c.wantErrorsLogged("TestPanicInALateCallIsLogged") // in the stack
+		pass(time.Second)
+		if logged := loggedErrors.Of(c.Target()); len(logged) != 1 || !strings.Contains(logged[0], t.Name()) {
+			t.Errorf("logged %q, want one error with the call's stack", logged)
+		}
 	})
 }
