@@ -109,8 +109,8 @@ func (l *Layout) buildRing(replicas int, old *ring.Ring) (built *ring.Ring, err 
 }
 
 // ringMembers reads the weights of an xds target as relative, since grpc-go scales
-// them to sum to about 2^31 whenever one changes. The median is the unit, so equal
-// weights give the ring that weight 1 gives, whatever their rounding.
+// them to sum to about 2^31 whenever one changes. A typical weight is the unit, so
+// equal weights give the ring that weight 1 gives, whatever their rounding.
 func (l *Layout) ringMembers(members []Member, replicas int) []ring.Member {
 	result := make([]ring.Member, len(members))
 	for i, m := range members {
@@ -119,17 +119,31 @@ func (l *Layout) ringMembers(members []Member, replicas int) []ring.Member {
 	if !l.Default.XDS || l.Default.IsRingHash() || len(members) == 0 {
 		return result
 	}
-	weights := make([]int, len(members))
-	for i, m := range members {
-		weights[i] = m.Weight
-	}
-	slices.Sort(weights)
-	unit := float64(weights[(len(weights)-1)/2])
+	unit := typicalWeight(members)
 	for i, m := range members {
 		relative := min(float64(m.Weight)/unit, ring.MaxWeight)
 		result[i] = ring.Member{ID: m.ID, Points: pointStep * int(max(math.Round(relative*float64(replicas/pointStep)), 1))}
 	}
 	return result
+}
+
+// typicalWeight returns the mean of the middle half of the weights. When it changes,
+// every member's points change and keys move between them. A median would jump when
+// one join tips it from one weight to another, and a plain mean would follow a
+// single outlier.
+func typicalWeight(members []Member) float64 {
+	// With each weight listed four times, a quarter of the list is a whole number of entries.
+	n := len(members)
+	weights := make([]int, 0, 4*n)
+	for _, m := range members {
+		weights = append(weights, m.Weight, m.Weight, m.Weight, m.Weight)
+	}
+	slices.Sort(weights)
+	var sum int64
+	for _, weight := range weights[n : 3*n] {
+		sum += int64(weight)
+	}
+	return float64(sum) / float64(2*n)
 }
 
 func (l *Layout) buildZoneRings(previous *Layout) error {

@@ -118,8 +118,8 @@ func TestXDSWeightsAreRelative(t *testing.T) {
 		{"dubbo", []int{2, 3, 4}, 108 + 160 + 212, 0.06},
 		{"even", []int{2, 3, 4}, 108 + 160 + 212, 0.01},
 		{"ring_hash", []int{2, 3, 4}, 1026, 0.04},
-		{"even", []int{1, 5000, 5000}, 4 + 160 + 160, 0.02},
-		{"even", []int{1, 1, 1_000_000}, 160 + 160 + 160_000, 0.01},
+		{"even", []int{1, 5000, 5000}, 4 + 192 + 192, 0.02},
+		{"even", []int{1, 1, 1_000_000}, 4 + 4 + 960, 0.01},
 	} {
 		t.Run(fmt.Sprint(c.placement, c.weights), func(t *testing.T) {
 			m, servers := startMesh(t), testkit.StartServers(t, 3)
