@@ -1,11 +1,9 @@
 package interop
 
 import (
-	"context"
-	"encoding/binary"
-	"errors"
-	"io"
-	"net"
+	"maps"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -13,102 +11,170 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 )
 
-// A nameServer gives every name the addresses from 127.0.0.1 up, over a stream.
-type nameServer struct{ addresses, lookups atomic.Int32 }
+// refresh is the default of resolveInterval.
+const refresh = 30 * time.Second
 
-func (s *nameServer) serve(listener net.Listener) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
+// A dnsFleet is servers in memory, and a name server that lists them.
+type dnsFleet struct {
+	memnet.Net
+	t       *testing.T
+	names   *nameServer
+	servers []*testkit.Server
+}
+
+func withDNS(t *testing.T, servers int, test func(*testing.T, *dnsFleet)) {
+	prepareLookups(t)
+	synctest.Test(t, func(t *testing.T) {
+		f := &dnsFleet{t: t, names: startNameServer(t, dnsBackends(servers)...)}
+		for _, address := range dnsBackends(servers) {
+			f.servers = append(f.servers, f.Serve(t, address))
 		}
-		_ = s.answer(conn) // The lookup fails if this does.
-		_ = conn.Close()
-	}
+		test(t, f)
+	})
 }
 
-func (s *nameServer) answer(conn net.Conn) error {
-	var length uint16
-	if err := binary.Read(conn, binary.BigEndian, &length); err != nil {
-		return err
-	}
-	query := make([]byte, length)
-	if _, err := io.ReadFull(conn, query); err != nil {
-		return err
-	}
-	var message dnsmessage.Message
-	if err := message.Unpack(query); err != nil {
-		return err
-	}
-	message.Response, message.Authoritative, message.Additionals = true, true, nil
-	if question := message.Questions[0]; question.Type == dnsmessage.TypeA {
-		s.lookups.Add(1)
-		for i := range byte(s.addresses.Load()) {
-			message.Answers = append(message.Answers, dnsmessage.Resource{
-				Header: dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class},
-				Body:   &dnsmessage.AResource{A: [4]byte{127, 0, 0, i + 1}},
-			})
-		}
-	}
-	reply, err := message.Pack()
-	if err != nil {
-		return err
-	}
-	_, err = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
-	return err
+// open returns a second after the first lookup, so that each wait for a refresh spans one.
+func (f *dnsFleet) open(target, policyConfig string) *client {
+	c := &client{t: f.t, ClientConn: testkit.Dial(f.t, target, testkit.ServiceConfig(policyConfig), f.DialOption(), grpc.WithIdleTimeout(0))}
+	c.Connect()
+	pass(time.Second)
+	return c
 }
 
-// useResolver has the process make its lookups over dial, until the test ends.
-func useResolver(t *testing.T, dial func(context.Context) (net.Conn, error)) {
-	original := net.DefaultResolver
-	t.Cleanup(func() { net.DefaultResolver = original })
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return dial(ctx)
-	}}
+func (c *client) lists(id string) bool {
+	return slices.ContainsFunc(c.snapshot().Backends, func(b consistenthash.BackendSnapshot) bool { return b.ID == id })
 }
 
-func TestScaleUpBehindGRPCsDNSResolverIsSeen(t *testing.T) {
-	// Package net makes channels at its first lookup, and they must not belong to a synctest clock.
-	useResolver(t, func(context.Context) (net.Conn, error) { return nil, errors.New("no name server") })
-	_, _ = net.DefaultResolver.LookupHost(t.Context(), "cache.test.")
-
-	for _, target := range []string{"cache.test.:1", "dns:///cache.test.:1"} {
-		synctest.Test(t, func(t *testing.T) {
-			var network memnet.Net
-			var names nameServer
-			go names.serve(network.Listen(t, "names"))
-			useResolver(t, func(ctx context.Context) (net.Conn, error) { return network.Dial(ctx, "names") })
-			servers := []*testkit.Server{network.Serve(t, "127.0.0.1:1"), network.Serve(t, "127.0.0.2:1"), network.Serve(t, "127.0.0.3:1")}
-			names.addresses.Store(1)
-			c := &client{t: t, ClientConn: testkit.Dial(t, target, defaults, network.DialOption())}
-			c.wantOwners(modelOf(servers[0]))
-
-			for size := 2; size <= len(servers); size++ {
-				names.addresses.Store(int32(size))
-				began := time.Now()
-				for servers[size-1].Connections() == 0 && time.Since(began) < 40*time.Second {
-					pass(time.Second)
-				}
-				t.Logf("%s: seen after %v", target, time.Since(began))
-				c.wantOwners(modelOf(servers[:size]...))
-			}
-
-			names.lookups.Store(0)
-			pass(10 * time.Minute)
-			c.Close()
-			pass(10 * time.Minute)
-			if got := names.lookups.Load(); got != 20 {
-				t.Errorf("%d lookups in ten minutes, want 20", got)
+func TestScaleUpAndDownBehindGRPCsDNSResolverAreSeen(t *testing.T) {
+	for _, target := range []string{"cache.test.:1", dnsTarget} {
+		withDNS(t, 3, func(t *testing.T, f *dnsFleet) {
+			c := f.open(target, `{}`)
+			for _, size := range []int{2, 1, 2, 3} {
+				f.names.list(dnsBackends(size)...)
+				pass(refresh)
+				c.wantOwners(modelOf(f.servers[:size]...))
 			}
 		})
 	}
+}
+
+func TestResolveIntervalSetsHowOftenDNSIsAsked(t *testing.T) {
+	for config, want := range map[string]int32{`{}`: 20, `{"resolveInterval":"2m"}`: 5, `{"resolveInterval":"0s"}`: 0} {
+		withDNS(t, 1, func(t *testing.T, f *dnsFleet) {
+			c := f.open(dnsTarget, config)
+			f.names.lookups.Store(0)
+			pass(10 * time.Minute)
+			c.Close()
+			pass(10 * time.Minute)
+			if got := f.names.lookups.Load(); got != want {
+				t.Errorf("%s: %d lookups in ten minutes, want %d", config, got, want)
+			}
+		})
+	}
+}
+
+func TestEmptyDNSAnswerKeepsTheLastList(t *testing.T) {
+	for _, code := range []dnsmessage.RCode{dnsmessage.RCodeNameError, dnsmessage.RCodeRefused, dnsmessage.RCodeSuccess} {
+		withDNS(t, 10, func(t *testing.T, f *dnsFleet) {
+			c := f.open(dnsTarget, `{}`)
+			f.names.list()
+			f.names.answerWith(code)
+			for range 60 {
+				pass(time.Second)
+				c.mustCall(t.Context())
+			}
+			c.wantOwners(modelOf(f.servers...))
+			if got := c.snapshot().ResolverError; !strings.Contains(got, "no addresses") {
+				t.Errorf("%v: the resolver's error is %q", code, got)
+			}
+
+			f.names.list(dnsBackends(9)...)
+			f.names.answerWith(dnsmessage.RCodeSuccess)
+			pass(time.Minute)
+			c.wantOwners(modelOf(f.servers[:9]...))
+			if got := c.snapshot().ResolverError; got != "" || f.servers[0].Connections() != 1 {
+				t.Errorf("%v: afterwards the error is %q, and a server has had %d connections", code, got, f.servers[0].Connections())
+			}
+		})
+	}
+}
+
+func TestNameThatNeverExistedFailsCallsAtOnce(t *testing.T) {
+	withDNS(t, 0, func(t *testing.T, f *dnsFleet) {
+		f.names.answerWith(dnsmessage.RCodeNameError)
+		_, err := f.open(dnsTarget, `{}`).call("key")
+		wantError(t, err, codes.Unavailable, "no backends")
+	})
+}
+
+// movesDuring counts how often the sample keys change owner, over so many refreshes.
+func (c *client) movesDuring(refreshes int) (moves int) {
+	owners := func() map[string]string {
+		view, byKey := c.view(), map[string]string{}
+		for _, key := range sampleKeys {
+			byKey[key] = view.Route(key).Backend
+		}
+		return byKey
+	}
+	last := owners()
+	for range refreshes {
+		pass(refresh)
+		now := owners()
+		for key := range now {
+			if now[key] != last[key] {
+				moves++
+			}
+		}
+		maps.Copy(last, now)
+	}
+	return moves
+}
+
+func TestPartialDNSAnswersStopMovingKeys(t *testing.T) {
+	for _, config := range []string{`{}`, `{"connect":"lazy"}`} {
+		withDNS(t, 10, func(t *testing.T, f *dnsFleet) {
+			f.names.giveAtMost(8)
+			c := f.open(dnsTarget, config)
+			first, later := c.movesDuring(10), c.movesDuring(110)
+			t.Logf("%s: 100 keys moved %d times in the first five minutes, and %d in the rest of an hour", config, first, later)
+			if later > 0 {
+				t.Error("keys still move")
+			}
+			c.wantOwners(modelOf(f.servers...))
+			c.wantWarning("a different part of its records")
+		})
+	}
+}
+
+func TestRemovedRecordLeavesDespitePartialDNSAnswers(t *testing.T) {
+	withDNS(t, 10, func(t *testing.T, f *dnsFleet) {
+		f.names.giveAtMost(6)
+		c := f.open(dnsTarget, `{}`)
+		pass(20 * refresh)
+		// One whole answer, so that no backend has missed any.
+		f.names.giveAtMost(0)
+		pass(refresh)
+		f.names.giveAtMost(6)
+
+		stillUp, stopped := f.servers[8], f.servers[9]
+		f.names.list(dnsBackends(8)...)
+		stopped.Kill()
+		for answers := 1; answers <= 10; answers++ {
+			pass(refresh)
+			if c.lists(stopped.Addr) || c.lists(stillUp.Addr) != (answers < 10) {
+				t.Fatalf("after %d answers, the stopped backend is listed: %v; the other: %v", answers, c.lists(stopped.Addr), c.lists(stillUp.Addr))
+			}
+		}
+	})
 }
 
 func TestOtherResolversAreNotAskedAgain(t *testing.T) {

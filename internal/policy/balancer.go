@@ -37,8 +37,9 @@ type Balancer struct {
 	views  viewCache
 	split  atomic.Bool
 
-	// Only gRPC's calls, which come one at a time, use this.
+	// Only gRPC's calls, which come one at a time, use these.
 	counters traffic.Pool
+	dns      *dnsRefresher // nil unless the resolver is grpc-go's dns
 
 	// mu guards the rest and the connections' states, and keeps pickers in the order
 	// of those states. It is never held while calling a connection's child. gRPC's
@@ -84,7 +85,7 @@ func New(name string, cc balancer.ClientConn, opts balancer.BuildOptions) *Balan
 	b.table = newTable(emptyPlan(), b.conns)
 	b.picker.Store(b.newPickerLocked())
 	if opts.Target.URL.Scheme == "dns" {
-		go refreshDNS(open, cc)
+		b.dns = &dnsRefresher{open: open, cc: cc, target: b.target}
 	}
 	register(b)
 	return b
@@ -98,12 +99,17 @@ func (b *Balancer) UpdateClientConnState(state balancer.ClientConnState) error {
 	} else if !ok {
 		return b.refuse(fmt.Errorf("the config is a %T, which this policy did not parse", state.BalancerConfig))
 	}
+	if err := b.dns.amend(&state.ResolverState, b.table); err != nil {
+		b.ResolverError(err)
+		return fmt.Errorf("%s: %w: %w", b.name, err, balancer.ErrBadResolverState)
+	}
 	started := time.Now()
 	plan, err := newPlan(b.target, written, state.ResolverState, b.table.layout)
 	if err != nil {
 		return b.refuse(err)
 	}
 	rebuildTime := time.Since(started)
+	b.dns.refreshEvery(plan.layout.Default.ResolveInterval)
 	b.logNewWarnings(&plan)
 	b.noteSplit(state.ResolverState)
 	next := b.table.next(plan, &b.counters)
