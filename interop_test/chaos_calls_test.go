@@ -123,9 +123,13 @@ func (c *chaos) settle() *era {
 		})
 	})
 	e := &era{config: c.config, view: c.view(), reachable: map[string]string{}, serving: map[string]string{}, ended: make(chan struct{})}
+	takesCalls := attr.Draining // as a last resort
+	if slices.ContainsFunc(e.view.Backends(), func(b consistenthash.Backend) bool { return b.Status == attr.Serving }) {
+		takesCalls = attr.Serving
+	}
 	for _, b := range e.view.Backends() {
 		if address := b.Addresses[0]; b.Status != attr.Down && !c.unhealthy[address] {
-			if e.reachable[b.ID] = address; b.Status == attr.Serving {
+			if e.reachable[b.ID] = address; b.Status == takesCalls {
 				e.serving[b.ID] = address
 			}
 		}

@@ -105,10 +105,16 @@ func (m routingModel) choices(order []string) (groups [][]string) {
 	} else if m.FailoverLimit != nil {
 		reach = m.Owners + *m.FailoverLimit
 	}
+	takesCalls := attr.Draining // as a last resort
+	for _, b := range m.backends {
+		if b.status == attr.Serving {
+			takesCalls = attr.Serving
+		}
+	}
 	groups = make([][]string, 2)
 	for place, id := range order[:min(reach, len(order))] {
 		switch b := m.backends[id]; {
-		case b.failed || b.status != attr.Serving:
+		case b.failed || b.status != takesCalls:
 		case place >= m.Owners:
 			groups = append(groups, []string{id})
 		case m.Zone != "" && b.zone == m.Zone:

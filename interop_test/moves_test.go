@@ -39,7 +39,7 @@ func TestStreamIsToldWhenNewCallsCanNoLongerTakeItsServer(t *testing.T) {
 		"the owner joins":             {`"owners":1`, list(1, 2), list(0, 1, 2), map[int]int{1: 0}},
 		"a dead owner joins":          {`"owners":1`, func(s *simulation, c *client) { list(1, 2)(s, c); s.kill(s.ids[0]) }, list(0, 1, 2), nil},
 		"another backend drains":      {`"owners":1`, nil, mark(attr.Draining, 1), nil},
-		"all drain":                   {`"owners":1`, nil, mark(attr.Draining, 0, 1, 2, 3, 4), map[int]int{0: nowhere}},
+		"all drain":                   {`"owners":1`, nil, mark(attr.Draining, 0, 1, 2, 3, 4), map[int]int{0: 0}},
 		"all are marked down":         {`"owners":1`, nil, mark(attr.Down, 0, 1, 2, 3, 4), map[int]int{0: nowhere}},
 		"it drains with no failover":  {`"failover":"none"`, nil, mark(attr.Draining, 0), map[int]int{0: nowhere}},
 		"it is down with no failover": {`"failover":"none"`, nil, mark(attr.Down, 0), map[int]int{0: nowhere}},

@@ -87,10 +87,11 @@ func TestZoneAndStatusRebuildNothing(t *testing.T) {
 	}
 }
 
-func TestCallsSayWhenEveryBackendIsDrainingOrDown(t *testing.T) {
+func TestCallsSayWhenEveryBackendIsDownOrDrainingAndStopped(t *testing.T) {
 	for _, config := range []string{`{}`, `{"connect":"lazy"}`, `{"owners":2,"failoverLimit":5}`} {
 		runSimulated(t, config, 3, func(t *testing.T, s *simulation) {
 			c := s.open(config, s.list())
+			s.kill(s.ids[1:]...)
 			s.mark(c, attr.Down, s.ids[0])
 			s.mark(c, attr.Draining, s.ids[1:]...)
 			for _, key := range []string{"key", ""} {
@@ -105,8 +106,8 @@ func TestCallsSayWhenEveryBackendIsDrainingOrDown(t *testing.T) {
 			answered := make(chan string)
 			go func() { server, _ := c.call("key", grpc.WaitForReady(true)); answered <- server }()
 			s.settle()
-			s.mark(c, attr.Serving, s.ids[2])
-			if got := <-answered; got != s.ids[2] {
+			s.mark(c, attr.Serving, s.ids[0])
+			if got := <-answered; got != s.ids[0] {
 				t.Errorf("a call that waited for ready reached %q", got)
 			}
 			c.wantWarning("")

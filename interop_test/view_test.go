@@ -158,7 +158,7 @@ func TestViewPredictsTheErrorOfACall(t *testing.T) {
 	for name, event := range map[string]func(*simulation, *client){
 		"no backends":  func(_ *simulation, c *client) { _ = c.update() },
 		"all down":     func(s *simulation, _ *client) { s.kill(s.ids...) },
-		"all draining": func(s *simulation, c *client) { s.mark(c, attr.Draining, s.ids...) },
+		"two draining": func(s *simulation, c *client) { s.mark(c, attr.Draining, s.ids[:2]...) },
 		"at the limit": func(s *simulation, _ *client) { s.kill(s.ids[:2]...) },
 	} {
 		runSimulated(t, name, 3, func(t *testing.T, s *simulation) {

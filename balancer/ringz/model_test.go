@@ -49,7 +49,7 @@ func newModelWith(t testing.TB, configFields string, endpoints []resolver.Endpoi
 // setState gives some backends' connections a state.
 func (m *model) setState(state routing.State, backends ...int) {
 	for _, i := range backends {
-		m.Backends[i].State = state.Under(m.Backends[i].Status)
+		m.Backends[i].State = m.Fleet.StateOf(i, state)
 	}
 	var states []routing.State
 	for _, b := range m.Backends {

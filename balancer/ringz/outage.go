@@ -44,8 +44,9 @@ func nothingTakesCalls(c *channel) *diagnosis {
 	markedDown := len(c.backendsThat(backend.MarkedDown))
 	const resolverRemedy = "The resolver gives them that status. Check its source for a mistake."
 	switch {
-	case draining == all:
-		return finding(causeUnavailable, "Every backend is draining, so only aimed calls succeed.", resolverRemedy)
+	case !c.fleet.AnyServes() && slices.ContainsFunc(c.Draining(), func(b backend) bool { return !b.Down }):
+		const format = "Every backend is %s, so calls go to draining ones as a last resort."
+		return finding(causeUnavailable, fmt.Sprintf(format, conditionsOf(c.Backends)), resolverRemedy)
 	case joining == all:
 		return finding(causeUnavailable, "Every backend is joining, so only aimed calls succeed.", resolverRemedy)
 	case markedDown == all:

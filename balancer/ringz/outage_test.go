@@ -59,7 +59,12 @@ func TestNamesAChannelWithNothingUp(t *testing.T) {
 		t.Run(says, func(t *testing.T) {
 			startOnOneServer(t, `{}`, withStatus(withStatus(endpointsOf(caches(2)), statuses[0], 0), statuses[1], 1))
 			wantCause(t, causeUnavailable, says, "resolver")
-			wantText(t, getPage(t, Handler(), "?key=k&tenant=acme&size=2"), "A call would fail now")
+			outcome := "A call would fail now"
+			if statuses[1] == attr.Draining {
+				wantCause(t, causeUnavailable, "last resort")
+				outcome = "go to cache-"
+			}
+			wantText(t, getPage(t, Handler(), "?key=k&tenant=acme&size=2"), outcome)
 		})
 	}
 }

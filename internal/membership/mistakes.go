@@ -29,8 +29,12 @@ func Mistakes(listed []Backend, layout *routing.Layout) (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf(format, inZone[""], len(listed)))
 	}
 	if withStatus[attr.Serving] == 0 {
-		const format = "the resolver has marked every backend draining (%d) or down (%d) or joining (%d), so calls fail unless they are aimed"
-		warnings = append(warnings, fmt.Sprintf(format, withStatus[attr.Draining], withStatus[attr.Down], withStatus[attr.Joining]))
+		outcome := "calls fail unless they are aimed"
+		if withStatus[attr.Draining] > 0 {
+			outcome = "calls go to the draining ones"
+		}
+		const format = "the resolver has marked every backend draining (%d) or down (%d) or joining (%d), so %s"
+		warnings = append(warnings, fmt.Sprintf(format, withStatus[attr.Draining], withStatus[attr.Down], withStatus[attr.Joining], outcome))
 	}
 	return warnings
 }

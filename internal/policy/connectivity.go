@@ -14,6 +14,9 @@ import (
 func (b *Balancer) channelStateLocked() connectivity.State {
 	failed, idle := b.counts.Of(routing.Failed), b.counts.Of(routing.Idle)
 	switch {
+	case !b.table.layout.AnyServes():
+		// Draining backends may take calls, but a parent should prefer any other child.
+		return connectivity.TransientFailure
 	case b.counts.Of(routing.Ready) > 0:
 		return connectivity.Ready
 	case failed > 1 && b.table.isLazy():

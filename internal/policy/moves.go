@@ -6,6 +6,7 @@ import (
 
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/rpc"
+	"github.com/grpchash/grpchash/resolver/attr"
 )
 
 // AwaitMove blocks until a stream's key moves, and returns where to. It returns
@@ -74,6 +75,10 @@ func (p *picker) hasMoved(a *rpc.Attempt, method string) (to routing.Route, move
 	case state != routing.MarkedDown && p.table.slots[own].conn.Number() != a.Connection:
 		// A new connection may be to a new process, which cannot be told from here.
 		return to, true
+	case d.Verdict == routing.Go && d.Backend == own && p.fleet.Members[own].Status == attr.Draining:
+		// It is the last resort. Its streams are told so that it can stop, but not those
+		// that came since, which would be told and reopened without end.
+		return to, !a.ToDraining
 	case d.Verdict == routing.Go:
 		return to, d.Backend != own && (state != routing.Ready || !p.staysDiverted(a, rule, d.Hash, own))
 	case !p.fleet.WithinReach(rule, a.Shard, d.Hash, own):

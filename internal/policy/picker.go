@@ -13,6 +13,7 @@ import (
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/rpc"
 	"github.com/grpchash/grpchash/internal/traffic"
+	"github.com/grpchash/grpchash/resolver/attr"
 )
 
 // shared is what all the pickers of one instance use. None of it needs the
@@ -181,6 +182,7 @@ func (p *picker) newAttempt(d *routing.Decision, key string, tried *rpc.Attempt)
 		Server:     p.table.members[d.Backend].AddressSet,
 		Connection: p.table.slots[d.Backend].conn.Number(),
 		FirstReady: p.table.members[d.FirstReady].AddressSet,
+		ToDraining: p.table.members[d.Backend].Status == attr.Draining,
 	}
 	if !d.AllTried {
 		a.Earlier = tried

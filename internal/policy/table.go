@@ -96,7 +96,7 @@ func (t *table) mirrorLocked(i int) routing.State {
 	if conn := t.slots[i].conn; conn != nil {
 		state = conn.StateLocked()
 	}
-	state = state.Under(t.members[i].Status)
+	state = t.layout.StateOf(i, state)
 	t.states[i].Store(uint32(state))
 	return state
 }

@@ -49,8 +49,8 @@ func NewViewState(name string, config *lbconfig.Config, endpoints []resolver.End
 		return nil, err
 	}
 	states := make([]routing.State, len(p.members))
-	for i, member := range p.members {
-		states[i] = routing.Ready.Under(member.Status)
+	for i := range states {
+		states[i] = p.layout.StateOf(i, routing.Ready)
 	}
 	state := &ViewState{picker{shared: &shared{name: name}, table: newTable(p, nil)}}
 	state.fleet = routing.NewFleet(p.layout, states, routing.FixedLoad{})

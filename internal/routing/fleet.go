@@ -20,25 +20,30 @@ const (
 )
 
 // The flags beside a connection's state. Only aimed calls reach a backend that has one.
+// Draining backends have none while they are the last resort.
 const (
 	Draining State = 8
 	Joining  State = 16
 )
 
-// Under returns the state of a backend whose connection is in state s, given what
-// the resolver says of it.
-func (s State) Under(status attr.Status) State {
-	switch status {
-	case attr.Down:
+// StateOf returns the state of member i, given that of its connection and what the
+// resolver says of the members.
+func (l *Layout) StateOf(i int, connection State) State {
+	switch status := l.Members[i].Status; {
+	case status == attr.Down:
 		return MarkedDown
-	case attr.Draining:
-		return s | Draining
-	case attr.Joining:
-		return s | Joining
+	case status == attr.Draining && l.anyServes:
+		return connection | Draining
+	case status == attr.Joining:
+		return connection | Joining
 	default:
-		return s
+		return connection
 	}
 }
+
+// AnyServes reports whether a member has the status serving. If none has, calls go to
+// draining members as a last resort, just as they would if those were serving.
+func (l *Layout) AnyServes() bool { return l.anyServes }
 
 // Connection returns s without its flag.
 func (s State) Connection() State { return s &^ (Draining | Joining) }
@@ -54,6 +59,8 @@ func (s State) TakesCalls() bool { return s == Ready || s == ConnectingInGrace |
 // that nothing is ready.
 type Counts struct {
 	byState [Joining + Draining]int32
+	// lastResort is how many are draining but have no flag, because no backend serves.
+	lastResort int32
 	// The weight that shares the load: of backends that are ready, or idle and so
 	// would be if it came to them.
 	sharingWeight, localSharingWeight int64
@@ -62,6 +69,9 @@ type Counts struct {
 // Add counts member i of l in, with n = 1, or out, with n = -1.
 func (c *Counts) Add(l *Layout, i int, s State, n int) {
 	c.byState[s] += int32(n)
+	if !l.anyServes && l.Members[i].Status == attr.Draining {
+		c.lastResort += int32(n)
+	}
 	if s == Ready || s == Idle {
 		c.sharingWeight += int64(n) * int64(l.Members[i].Weight)
 		if l.isLocal(i) {
@@ -76,8 +86,16 @@ func (c *Counts) Of(s State) int { return int(c.byState[s]) }
 // Connecting returns the number of backends that are connecting and have no flag.
 func (c *Counts) Connecting() int { return c.Of(ConnectingInGrace) + c.Of(ConnectingPastGrace) }
 
+// Serving returns the number of backends that are in state s and have the status serving.
+func (c *Counts) Serving(s State) int {
+	if c.lastResort > 0 {
+		return 0
+	}
+	return c.Of(s)
+}
+
 // Draining returns the number of backends that are draining.
-func (c *Counts) Draining() int { return c.flagged(Draining) }
+func (c *Counts) Draining() int { return c.flagged(Draining) + int(c.lastResort) }
 
 // Joining returns the number of backends that are joining.
 func (c *Counts) Joining() int { return c.flagged(Joining) }

@@ -41,6 +41,7 @@ type Layout struct {
 	// Changing says that some member is joining or draining.
 	Changing bool
 
+	anyServes     bool
 	present       int      // how many members the rings have
 	idHashes      []uint64 // of those
 	next          func() *Layout
@@ -75,6 +76,7 @@ func NewLayout(members []Member, rules []Rule, previous *Layout) (*Layout, error
 			l.weightThrough = append(l.weightThrough, weight)
 			l.idHashes = append(l.idHashes, xxhash.Sum64String(m.ID))
 		}
+		l.anyServes = l.anyServes || m.Status == attr.Serving
 		if m.Status == attr.Joining || m.Status == attr.Draining {
 			l.Changing = true
 		}

@@ -37,6 +37,8 @@ type Attempt struct {
 	Server, FirstReady string
 	// Connection is the number of the connection to Server.
 	Connection uint64
+	// ToDraining says that the backend was already draining when it was picked.
+	ToDraining bool
 	// Earlier holds the attempts that this one had to avoid.
 	Earlier *Attempt
 

@@ -70,7 +70,8 @@ func (r *Recorder) Rebuilt() { ringRebuilds.Record(r.to, 1, r.target[:]...) }
 // SetBackends records how c differs from the last. It is not for concurrent use.
 func (r *Recorder) SetBackends(c *routing.Counts) {
 	now := [len(stateNames)]int{
-		c.Of(routing.Ready), c.Connecting(), c.Of(routing.Failed), c.Of(routing.Idle),
+		c.Serving(routing.Ready), c.Serving(routing.ConnectingInGrace) + c.Serving(routing.ConnectingPastGrace),
+		c.Serving(routing.Failed), c.Serving(routing.Idle),
 		c.Joining(), c.Draining(), c.Of(routing.MarkedDown),
 	}
 	for i, count := range now {

@@ -13,7 +13,7 @@ const (
 	Serving Status = iota
 	// Draining keeps a backend connected but gives it only the calls that are
 	// aimed at it with consistenthash.WithBackend, so that its data can be
-	// handed over.
+	// handed over. While no backend is serving, draining ones take all calls.
 	Draining
 	// Down gives a backend no calls and no connection. It needs no address if it
 	// has a hash key.
