@@ -4,7 +4,7 @@ PUBLIC_MODULES := . resolver/kubernetes resolver/nacos
 
 GOLANGCI_LINT_VERSION := v2.15.0
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
-GRPC_LOWEST := v1.85.0
+GRPC_LOWEST := v1.86.0
 GRPC_NEWEST := v1.86.0
 
 TOOLS ?= $(CURDIR)/.tools

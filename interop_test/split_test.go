@@ -3,9 +3,12 @@ package interop
 import (
 	"testing"
 	"testing/synctest"
+
+	"google.golang.org/grpc/attributes"
+	_ "google.golang.org/grpc/balancer/weightedtarget"
+	"google.golang.org/grpc/resolver"
 )
 
-// The tests against a control plane, in peers, run with only the newest grpc-go.
 func TestWeightedTargetWithSeveralChildrenDrawsOneWarning(t *testing.T) {
 	const child = `{"weight":1,"childPolicy":[{"consistent_hash":{}}]}`
 	synctest.Test(t, func(t *testing.T) {
@@ -15,6 +18,13 @@ func TestWeightedTargetWithSeveralChildrenDrawsOneWarning(t *testing.T) {
 			return c
 		}
 		open(`"a":` + child).wantErrorsLogged()
-		open(`"a":` + child + `,"b":` + child).wantErrorsLogged("parent gives each call to any of its children")
+		split := open(`"a":` + child + `,"b":` + child)
+		split.wantErrorsLogged("parent gives each call to any of its children")
+
+		// The children's attributes are compared, and Go cannot compare a slice.
+		_ = split.resolver.CC().UpdateState(resolver.State{Attributes: attributes.New("key", []int{1})})
+		if warnings := split.snapshot().Warnings; len(warnings) != 1 {
+			t.Errorf("the warnings are %q, want the one of the split", warnings)
+		}
 	})
 }

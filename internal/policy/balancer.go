@@ -33,9 +33,9 @@ type Balancer struct {
 	siblings *siblings
 	stop     context.CancelFunc // ends the instance's goroutines
 
-	picker atomic.Pointer[picker] // the latest; nil after Close
-	views  viewCache
-	split  atomic.Bool
+	picker  atomic.Pointer[picker] // the latest; nil after Close
+	views   viewCache
+	lineage atomic.Pointer[lineage] // nil unless a weighted_target is above
 
 	// Only gRPC's calls, which come one at a time, use these.
 	counters traffic.Pool

@@ -54,6 +54,18 @@ func TestXDSPriorities(t *testing.T) {
 	})
 }
 
+func TestXDSLocalitiesOfTwoClustersAreNoSplit(t *testing.T) {
+	m, first, second := startMesh(t), testkit.StartServer(t), testkit.StartServer(t)
+	policy := underWRRLocality(customPolicy(`{}`))
+	m.serveRoutes([]string{routeTo(firstMethod, "first"), routeTo("/", "second")},
+		clusterUnder("first", policy, localityOf(first)), clusterUnder("second", policy, localityOf(second)))
+	m.wantViewOf(firstMethod, first)
+	m.wantViewOf(secondMethod, second)
+	if m.timesLogged(splitWarning) > 0 {
+		t.Error("the policy warned of a split")
+	}
+}
+
 func TestXDSFrozenBackendsUnderPriority(t *testing.T) {
 	near, far := testkit.StartServers(t, 2), testkit.StartServer(t)
 	m := startMesh(t) // It closes first, since a server that stops waits for handshakes.
