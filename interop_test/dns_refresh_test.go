@@ -17,6 +17,7 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/testkit/dnstest"
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 )
 
@@ -27,15 +28,15 @@ const refresh = 30 * time.Second
 type dnsFleet struct {
 	memnet.Net
 	t       *testing.T
-	names   *nameServer
+	names   *dnstest.Server
 	servers []*testkit.Server
 }
 
 func withDNS(t *testing.T, servers int, test func(*testing.T, *dnsFleet)) {
-	prepareLookups(t)
+	dnstest.Prepare(t)
 	synctest.Test(t, func(t *testing.T) {
-		f := &dnsFleet{t: t, names: startNameServer(t, dnsBackends(servers)...)}
-		for _, address := range dnsBackends(servers) {
+		f := &dnsFleet{t: t, names: dnstest.Start(t, dnstest.Backends(servers)...)}
+		for _, address := range dnstest.Backends(servers) {
 			f.servers = append(f.servers, f.Serve(t, address))
 		}
 		test(t, f)
@@ -55,11 +56,11 @@ func (c *client) lists(id string) bool {
 }
 
 func TestScaleUpAndDownBehindGRPCsDNSResolverAreSeen(t *testing.T) {
-	for _, target := range []string{"cache.test.:1", dnsTarget} {
+	for _, target := range []string{"cache.test.:1", dnstest.Target} {
 		withDNS(t, 3, func(t *testing.T, f *dnsFleet) {
 			c := f.open(target, `{}`)
 			for _, size := range []int{2, 1, 2, 3} {
-				f.names.list(dnsBackends(size)...)
+				f.names.List(dnstest.Backends(size)...)
 				pass(refresh)
 				c.wantOwners(modelOf(f.servers[:size]...))
 			}
@@ -70,12 +71,12 @@ func TestScaleUpAndDownBehindGRPCsDNSResolverAreSeen(t *testing.T) {
 func TestResolveIntervalSetsHowOftenDNSIsAsked(t *testing.T) {
 	for config, want := range map[string]int32{`{}`: 20, `{"resolveInterval":"2m"}`: 5, `{"resolveInterval":"0s"}`: 0} {
 		withDNS(t, 1, func(t *testing.T, f *dnsFleet) {
-			c := f.open(dnsTarget, config)
-			f.names.lookups.Store(0)
+			c := f.open(dnstest.Target, config)
+			f.names.Lookups.Store(0)
 			pass(10 * time.Minute)
 			c.Close()
 			pass(10 * time.Minute)
-			if got := f.names.lookups.Load(); got != want {
+			if got := f.names.Lookups.Load(); got != want {
 				t.Errorf("%s: %d lookups in ten minutes, want %d", config, got, want)
 			}
 		})
@@ -85,9 +86,9 @@ func TestResolveIntervalSetsHowOftenDNSIsAsked(t *testing.T) {
 func TestEmptyDNSAnswerKeepsTheLastList(t *testing.T) {
 	for _, code := range []dnsmessage.RCode{dnsmessage.RCodeNameError, dnsmessage.RCodeRefused, dnsmessage.RCodeSuccess} {
 		withDNS(t, 10, func(t *testing.T, f *dnsFleet) {
-			c := f.open(dnsTarget, `{}`)
-			f.names.list()
-			f.names.answerWith(code)
+			c := f.open(dnstest.Target, `{}`)
+			f.names.List()
+			f.names.AnswerWith(code)
 			for range 60 {
 				pass(time.Second)
 				c.mustCall(t.Context())
@@ -97,8 +98,8 @@ func TestEmptyDNSAnswerKeepsTheLastList(t *testing.T) {
 				t.Errorf("%v: the resolver's error is %q", code, got)
 			}
 
-			f.names.list(dnsBackends(9)...)
-			f.names.answerWith(dnsmessage.RCodeSuccess)
+			f.names.List(dnstest.Backends(9)...)
+			f.names.AnswerWith(dnsmessage.RCodeSuccess)
 			pass(time.Minute)
 			c.wantOwners(modelOf(f.servers[:9]...))
 			if got := c.snapshot().ResolverError; got != "" || f.servers[0].Connections() != 1 {
@@ -110,8 +111,8 @@ func TestEmptyDNSAnswerKeepsTheLastList(t *testing.T) {
 
 func TestNameThatNeverExistedFailsCallsAtOnce(t *testing.T) {
 	withDNS(t, 0, func(t *testing.T, f *dnsFleet) {
-		f.names.answerWith(dnsmessage.RCodeNameError)
-		_, err := f.open(dnsTarget, `{}`).call("key")
+		f.names.AnswerWith(dnsmessage.RCodeNameError)
+		_, err := f.open(dnstest.Target, `{}`).call("key")
 		wantError(t, err, codes.Unavailable, "no backends")
 	})
 }
@@ -142,8 +143,8 @@ func (c *client) movesDuring(refreshes int) (moves int) {
 func TestPartialDNSAnswersStopMovingKeys(t *testing.T) {
 	for _, config := range []string{`{}`, `{"connect":"lazy"}`} {
 		withDNS(t, 10, func(t *testing.T, f *dnsFleet) {
-			f.names.giveAtMost(8)
-			c := f.open(dnsTarget, config)
+			f.names.GiveAtMost(8)
+			c := f.open(dnstest.Target, config)
 			first, later := c.movesDuring(10), c.movesDuring(110)
 			t.Logf("%s: 100 keys moved %d times in the first five minutes, and %d in the rest of an hour", config, first, later)
 			if later > 0 {
@@ -157,16 +158,16 @@ func TestPartialDNSAnswersStopMovingKeys(t *testing.T) {
 
 func TestRemovedRecordLeavesDespitePartialDNSAnswers(t *testing.T) {
 	withDNS(t, 10, func(t *testing.T, f *dnsFleet) {
-		f.names.giveAtMost(6)
-		c := f.open(dnsTarget, `{}`)
+		f.names.GiveAtMost(6)
+		c := f.open(dnstest.Target, `{}`)
 		pass(20 * refresh)
 		// One whole answer, so that no backend has missed any.
-		f.names.giveAtMost(0)
+		f.names.GiveAtMost(0)
 		pass(refresh)
-		f.names.giveAtMost(6)
+		f.names.GiveAtMost(6)
 
 		stillUp, stopped := f.servers[8], f.servers[9]
-		f.names.list(dnsBackends(8)...)
+		f.names.List(dnstest.Backends(8)...)
 		stopped.Kill()
 		for answers := 1; answers <= 10; answers++ {
 			pass(refresh)

@@ -1,4 +1,6 @@
-package interop
+// Package dnstest is a name server in memory, for tests of grpc-go's dns resolver on a
+// testing/synctest clock.
+package dnstest
 
 import (
 	"context"
@@ -19,20 +21,20 @@ import (
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 )
 
-// dnsTarget is resolved by grpc-go's dns resolver, to the backends of a nameServer.
-const dnsTarget = "dns:///cache.test.:1"
+// Target is resolved by grpc-go's dns resolver, to the backends of a Server.
+const Target = "dns:///cache.test.:1"
 
-// dnsBackends returns the addresses of n backends that a nameServer can list.
-func dnsBackends(n int) (addresses []string) {
+// Backends returns the addresses of n backends that a Server can list.
+func Backends(n int) (addresses []string) {
 	for i := range n {
 		addresses = append(addresses, fmt.Sprintf("127.0.0.%d:1", i+1))
 	}
 	return addresses
 }
 
-// A nameServer gives every name the same addresses, over a stream.
-type nameServer struct {
-	lookups atomic.Int32
+// A Server gives every name the same addresses, over a stream.
+type Server struct {
+	Lookups atomic.Int32 // of A records
 
 	mu       sync.Mutex // protects the rest
 	backends []string
@@ -41,16 +43,16 @@ type nameServer struct {
 	random   *rand.Rand // chooses them
 }
 
-// prepareLookups must be called outside a synctest clock, before startNameServer.
+// Prepare must be called outside a synctest clock, before Start.
 // Package net makes channels at its first lookup, and they must not belong to one.
-func prepareLookups(t *testing.T) {
+func Prepare(t *testing.T) {
 	useResolver(t, func(context.Context) (net.Conn, error) { return nil, errors.New("no name server") })
 	_, _ = net.DefaultResolver.LookupHost(t.Context(), "cache.test.")
 }
 
-// startNameServer answers all the lookups of the process, until the test ends.
-func startNameServer(t *testing.T, backends ...string) *nameServer {
-	s := &nameServer{backends: backends, random: rand.New(rand.NewPCG(1, 1))}
+// Start answers all the lookups of the process, until the test ends.
+func Start(t *testing.T, backends ...string) *Server {
+	s := &Server{backends: backends, random: rand.New(rand.NewPCG(1, 1))}
 	var network memnet.Net
 	go s.serve(network.Listen(t, "names"))
 	useResolver(t, func(ctx context.Context) (net.Conn, error) { return network.Dial(ctx, "names") })
@@ -66,27 +68,28 @@ func useResolver(t *testing.T, dial func(context.Context) (net.Conn, error)) {
 	}}
 }
 
-func (s *nameServer) list(backends ...string) {
+// List sets the backends of later answers.
+func (s *Server) List(backends ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.backends = slices.Clone(backends)
 }
 
-// answerWith has later answers carry a code. Only those of RCodeSuccess have records.
-func (s *nameServer) answerWith(code dnsmessage.RCode) {
+// AnswerWith has later answers carry a code. Only those of RCodeSuccess have records.
+func (s *Server) AnswerWith(code dnsmessage.RCode) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.code = code
 }
 
-// giveAtMost has each later answer hold a new random part of the records. Zero gives all.
-func (s *nameServer) giveAtMost(records int) {
+// GiveAtMost has each later answer hold a new random part of the records. Zero gives all.
+func (s *Server) GiveAtMost(records int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.most = records
 }
 
-func (s *nameServer) serve(listener net.Listener) {
+func (s *Server) serve(listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
@@ -97,7 +100,7 @@ func (s *nameServer) serve(listener net.Listener) {
 	}
 }
 
-func (s *nameServer) exchange(conn net.Conn) error {
+func (s *Server) exchange(conn net.Conn) error {
 	var length uint16
 	if err := binary.Read(conn, binary.BigEndian, &length); err != nil {
 		return err
@@ -119,7 +122,7 @@ func (s *nameServer) exchange(conn net.Conn) error {
 	return err
 }
 
-func (s *nameServer) answer(message *dnsmessage.Message) {
+func (s *Server) answer(message *dnsmessage.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	message.Response, message.Authoritative, message.Additionals, message.RCode = true, true, nil, s.code
@@ -127,7 +130,7 @@ func (s *nameServer) answer(message *dnsmessage.Message) {
 	if question.Type != dnsmessage.TypeA {
 		return
 	}
-	s.lookups.Add(1)
+	s.Lookups.Add(1)
 	if s.code != dnsmessage.RCodeSuccess {
 		return
 	}
