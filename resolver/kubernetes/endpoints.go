@@ -41,11 +41,14 @@ type backend struct {
 	identity  string
 	addresses []string
 	zone      string
-	status    attr.Status
-	unready   bool // it is not ready, and termination is not the reason
+	status    attr.Status // from its conditions alone
+	label     attr.Status // from the Service's labels; it wins unless it is Serving
+	unready   bool        // it is not ready, and termination is not the reason
 }
 
 func (b backend) serves() bool { return b.status == attr.Serving }
+
+func (b backend) isLabelled() bool { return b.label != attr.Serving }
 
 func (b backend) endpoint() resolver.Endpoint {
 	endpoint := ringhash.SetHashKey(resolver.Endpoint{}, b.identity)
@@ -54,11 +57,15 @@ func (b backend) endpoint() resolver.Endpoint {
 		for _, address := range b.addresses {
 			endpoint.Addresses = append(endpoint.Addresses, resolver.Address{Addr: address})
 		}
+	} else if b.isLabelled() {
+		endpoint.Addresses = []resolver.Address{{Addr: nowhere(b.identity)}}
 	}
 	if b.zone != "" {
 		endpoint = attr.SetZone(endpoint, b.zone)
 	}
-	if !b.serves() {
+	if b.isLabelled() {
+		endpoint = attr.SetStatus(endpoint, b.label)
+	} else if !b.serves() {
 		endpoint = attr.SetStatus(endpoint, b.status)
 	}
 	return endpoint

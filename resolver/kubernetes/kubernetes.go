@@ -20,6 +20,11 @@
 // keeps it for two minutes. A StatefulSet's keys then have no second owner during
 // a restart, except in a client that starts while the pod is missing.
 //
+// A label on the Service gives a pod the status joining or draining, or says that
+// it is removed, so that data can be handed over while a StatefulSet is scaled:
+//
+//	kubectl label service cart status.grpchash/cart-6=joining
+//
 // The cluster is the one in $KUBECONFIG or ~/.kube/config, and otherwise the
 // one that the program runs in. The program needs permission to list and watch
 // endpointslices.discovery.k8s.io in the Service's namespace; rbac.yaml in this

@@ -23,7 +23,9 @@ type roster struct {
 	hold time.Duration // 0 for none
 
 	chooser portChooser
-	members []member // the last list, in order of identity; kept only under a hold
+	members []member     // the last list, in order of identity; kept only under a hold
+	labels  statusLabels // the last that were good
+	stopped bool         // a label is bad, so the list is not being updated
 }
 
 // A member is a backend with a place on the ring.
@@ -33,9 +35,14 @@ type member struct {
 }
 
 // update returns the endpoints for a Service's slices, in order of identity. An
-// error is the rest of a sentence about the Service, and does not void the list.
+// error is the rest of a sentence about the Service, and does not void the list
+// unless it is [errBadLabel].
 func (r *roster) update(all []*discoveryv1.EndpointSlice, now time.Time) ([]resolver.Endpoint, error) {
+	if err := r.readLabels(all); err != nil {
+		return nil, err
+	}
 	backends, err := r.listed(all)
+	backends = r.labels.applyTo(backends, r.members)
 	if r.hold == 0 {
 		backends = takingCalls(backends)
 	} else {
@@ -46,6 +53,21 @@ func (r *roster) update(all []*discoveryv1.EndpointSlice, now time.Time) ([]reso
 		endpoints = append(endpoints, b.endpoint())
 	}
 	return endpoints, err
+}
+
+// readLabels keeps the last labels while there is no slice to carry them.
+func (r *roster) readLabels(all []*discoveryv1.EndpointSlice) error {
+	r.stopped = false
+	if len(all) == 0 {
+		return nil
+	}
+	labels, err := readStatusLabels(all)
+	if err != nil {
+		r.stopped = true
+		return err
+	}
+	r.labels = labels
+	return nil
 }
 
 func (r *roster) listed(all []*discoveryv1.EndpointSlice) (backends []backend, err error) {
@@ -71,14 +93,14 @@ func (r *roster) listed(all []*discoveryv1.EndpointSlice) (backends []backend, e
 	return backends, err
 }
 
-// takingCalls returns the pods that serve. With none, it falls back to those that
-// are terminating but can still serve, as kube-proxy does.
+// takingCalls returns the pods that serve, and those with a label. If none serves, it
+// falls back to those that are terminating but can still serve, as kube-proxy does.
 func takingCalls(backends []backend) []backend {
 	wanted := attr.Draining
-	if slices.ContainsFunc(backends, backend.serves) {
+	if slices.ContainsFunc(backends, func(b backend) bool { return b.serves() && !b.isLabelled() }) {
 		wanted = attr.Serving
 	}
-	return slices.DeleteFunc(backends, func(b backend) bool { return b.status != wanted })
+	return slices.DeleteFunc(backends, func(b backend) bool { return b.status != wanted && !b.isLabelled() })
 }
 
 // addMissing returns listed together with the earlier members whose hold has
@@ -95,8 +117,8 @@ func (r *roster) addMissing(listed []backend, now time.Time) []backend {
 			m.heldUntil = now.Add(r.hold)
 		}
 		// Past the limit, the policy would refuse the pods that serve as well.
-		if !isListed[m.identity] && now.Before(m.heldUntil) && len(members) < ring.MaxMembers {
-			m.status = attr.Down
+		if !isListed[m.identity] && now.Before(m.heldUntil) && r.labels.stillHolds(m.backend) && len(members) < ring.MaxMembers {
+			m.status, m.label = attr.Down, r.labels[m.identity]
 			members = append(members, m)
 		}
 	}
@@ -109,9 +131,12 @@ func (r *roster) addMissing(listed []backend, now time.Time) []backend {
 	return backends
 }
 
-// nextExpiry returns when the next hold runs out, or the zero time if no pod is missing.
+// nextExpiry returns when the next hold runs out, or the zero time if none will.
 func (r *roster) nextExpiry() time.Time {
 	var next time.Time
+	if r.stopped {
+		return next
+	}
 	for _, m := range r.members {
 		if !m.heldUntil.IsZero() && (next.IsZero() || m.heldUntil.Before(next)) {
 			next = m.heldUntil

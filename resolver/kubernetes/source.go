@@ -211,7 +211,9 @@ func (m *mirror) apply(event apiwatch.Event) error {
 func (m *mirror) publish() {
 	endpoints, err := m.roster.update(slices.Collect(maps.Values(m.slices)), time.Now())
 	// Even an empty list is sent: the cluster soon gives the old addresses to other pods.
-	m.feed.Update(resolver.State{Endpoints: endpoints})
+	if !errors.Is(err, errBadLabel) {
+		m.feed.Update(resolver.State{Endpoints: endpoints})
+	}
 	if err != nil {
 		m.feed.Report(fmt.Errorf("the Service %q in namespace %q %w", m.service.name, m.service.namespace, err))
 	}
