@@ -1,4 +1,6 @@
 MODULES := . resolver/kubernetes resolver/nacos interop_test/peers
+# This one is slow to build, so its tests have a target of their own.
+FRAMEWORKS := interop_test/frameworks
 # The modules that users import, and whose API is promised.
 PUBLIC_MODULES := . resolver/kubernetes resolver/nacos
 
@@ -15,7 +17,7 @@ APIDIFF := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
 each = @for module in $(1); do echo "== $@: $$module"; (cd $$module && $(2)) || exit 1; done
 baseline = $(CURDIR)/api/$$(basename $$(go list -m)).export
 
-.PHONY: test test-fma test-dubbo test-simulated test-grpc-versions lint cross api api-baseline bench soak fuzz
+.PHONY: test test-fma test-dubbo test-frameworks test-simulated test-grpc-versions lint cross api api-baseline bench soak fuzz
 
 # By default a program built with -race sleeps for a second as it exits.
 export GORACE ?= atexit_sleep_ms=0
@@ -41,6 +43,9 @@ test-fma:
 test-dubbo:
 	$(call each,$(PUBLIC_MODULES),go test -race -timeout 30m -run '$(LIVE_DUBBO)' ./...)
 
+test-frameworks:
+	$(call each,$(FRAMEWORKS),go test -timeout 20m ./...)
+
 # Repeats the tests of each file that mentions synctest or a simulation.
 SIMULATED := synctest|[Ss]imulat
 COUNT ?= 20
@@ -58,7 +63,7 @@ test-grpc-versions:
 
 lint: $(GOLANGCI_LINT)
 	@test -z "$$(gofmt -l .)" || { echo "not formatted:"; gofmt -l .; exit 1; }
-	$(call each,$(MODULES),go mod tidy -diff && go build ./... && go vet ./... && $(GOLANGCI_LINT) run --allow-parallel-runners ./...)
+	$(call each,$(MODULES) $(FRAMEWORKS),go mod tidy -diff && go build ./... && go vet ./... && $(GOLANGCI_LINT) run --allow-parallel-runners ./...)
 
 cross:
 	$(call each,$(PUBLIC_MODULES),for target in linux/arm64 linux/386 darwin/arm64 windows/amd64; do \
