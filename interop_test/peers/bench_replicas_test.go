@@ -78,4 +78,21 @@ func printReplicaRows(b *testing.B, single, three zonedFleet) {
 	row(work+", 100 backends", inHundred, "dskit cached `ShuffleShard` and `Get`", lookingUp(b, 1, single.peerGetInShard()))
 	row(work+", 10,000 backends", lookingUp(b, 1, routeInShard(unconnectedView(b, 10_000, 1))), "ours, 100 backends", inHundred)
 	row(work+", 100 backends in three zones", lookingUp(b, 1, routeInShard(unconnectedView(b, 100, 3))), "ours, one zone", inHundred)
+
+	large := unconnectedView(b, 300, 3)
+	inShardOf := func(size int) func() cost {
+		return func() cost {
+			return measure(len(tenants), func() {
+				for i, tenant := range tenants {
+					if large.ForShard(tenant, size).Route(benchKeys[i]).Backend == "" {
+						b.Fatalf("found no backend in the shard of %s", tenant)
+					}
+				}
+			})
+		}
+	}
+	for _, size := range []int{16, 64, 256} {
+		row(fmt.Sprintf("`View.ForShard` of %d and `Route`, xxhash, 300 backends in three zones", size),
+			inShardOf(size), fmt.Sprint("ours, a shard of ", shardSize), inShardOf(shardSize))
+	}
 }
