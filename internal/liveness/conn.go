@@ -1,0 +1,110 @@
+package liveness
+
+import (
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+)
+
+// A Conn is a client's HTTP/2 connection, on which the peer can be asked for a sign of life.
+type Conn struct {
+	net.Conn
+	observer Observer
+
+	unanswered atomic.Bool // nothing has been read since the latest Ask
+	askWaits   atomic.Bool // the SETTINGS frame of an Ask is yet to be written
+	everAsked  atomic.Bool
+
+	// writeTurn is full while someone writes, and guards written. It is not a mutex,
+	// because a write can block, and waiting for a mutex stops a synctest clock.
+	writeTurn chan struct{}
+	written   frameScanner
+
+	read frameScanner // gRPC reads from one goroutine
+}
+
+func newConn(conn net.Conn, observer Observer) *Conn {
+	return &Conn{
+		Conn:      conn,
+		observer:  observer,
+		writeTurn: make(chan struct{}, 1),
+		written:   frameScanner{remaining: clientPrefaceLength},
+	}
+}
+
+// Ask asks the peer for a sign of life, unless an earlier Ask is still unanswered. It does not block.
+func (c *Conn) Ask() {
+	if c.unanswered.Swap(true) || c.askWaits.Swap(true) {
+		return
+	}
+	c.everAsked.Store(true)
+	// A write that comes first takes the frame with it. If this one fails, so will gRPC's next read.
+	go c.Write(nil) //nolint:errcheck // See above.
+}
+
+// Unanswered reports whether the peer has been asked, and has sent nothing since.
+func (c *Conn) Unanswered() bool { return c.unanswered.Load() }
+
+// Write writes p. If an Ask waits, its frame goes in at the first place where HTTP/2 allows one.
+func (c *Conn) Write(p []byte) (int, error) {
+	c.writeTurn <- struct{}{}
+	defer func() { <-c.writeTurn }()
+	if !c.askWaits.Load() {
+		return c.writeAndScan(p)
+	}
+
+	preview, split := c.written, 0
+	for split < len(p) && !preview.allowsNewFrame() {
+		split += preview.scanFrame(p[split:])
+	}
+	before, err := c.writeAndScan(p[:split])
+	if err != nil || !c.written.allowsNewFrame() {
+		return before, err
+	}
+	c.askWaits.Store(false)
+	if _, err := c.Conn.Write(emptySettings[:]); err != nil {
+		return before, err
+	}
+	after, err := c.writeAndScan(p[split:])
+	return before + after, err
+}
+
+func (c *Conn) writeAndScan(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	n, err := c.Conn.Write(p)
+	for rest := p[:n]; len(rest) > 0; {
+		rest = rest[c.written.scanFrame(rest):]
+	}
+	return n, err
+}
+
+// Read reads into p, and tells the observer.
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 {
+		c.noteRead(p[:n])
+	}
+	return n, err
+}
+
+func (c *Conn) noteRead(p []byte) {
+	for len(p) > 0 {
+		p = p[c.read.scanFrame(p):]
+		if c.read.endedAnObjection() && c.everAsked.Load() {
+			c.observer.Objected()
+		}
+	}
+	// The load spares most reads a write to shared memory.
+	c.observer.Heard(c, c.unanswered.Load() && c.unanswered.Swap(false))
+}
+
+// SyscallConn lets channelz report the socket's options.
+func (c *Conn) SyscallConn() (syscall.RawConn, error) {
+	if socket, ok := c.Conn.(syscall.Conn); ok {
+		return socket.SyscallConn()
+	}
+	return nil, errors.ErrUnsupported
+}
