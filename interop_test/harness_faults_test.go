@@ -3,15 +3,16 @@ package interop
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/resolver"
 
@@ -27,15 +28,12 @@ type faultyFleet struct {
 	t       *testing.T
 	servers []*testkit.Server // in the order of "key"
 	victim  string            // the address of the first
-
-	mu     sync.Mutex
-	probes []time.Time // that any server has received
+	asks    atomic.Int64      // for a sign of life, that its channels have written
 }
 
 func withFaults(t *testing.T, servers int, test func(*testing.T, *faultyFleet), options ...grpc.ServerOption) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &faultyFleet{Faulty: memnet.NewFaulty(t), t: t}
-		options := append(slices.Clone(options), grpc.ChainUnaryInterceptor(f.noteProbe))
 		for i := range servers {
 			f.servers = append(f.servers, f.Serve(t, fmt.Sprintf("server-%d:1", i), options...))
 		}
@@ -47,19 +45,27 @@ func withFaults(t *testing.T, servers int, test func(*testing.T, *faultyFleet), 
 	})
 }
 
-func (f *faultyFleet) noteProbe(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	if info.FullMethod == healthpb.Health_Check_FullMethodName {
-		f.mu.Lock()
-		f.probes = append(f.probes, time.Now())
-		f.mu.Unlock()
+// dial is the network's Dial, for a connection whose asks are counted.
+func (f *faultyFleet) dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := f.Dial(ctx, address)
+	if err != nil {
+		return nil, err
 	}
-	return handle(ctx, request)
+	return &askCounter{Conn: conn, asks: &f.asks}, nil
 }
 
-func (f *faultyFleet) probeTimes() []time.Time {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.probes)
+// An askCounter counts the empty SETTINGS frames that come after a client's preface and first frame.
+type askCounter struct {
+	net.Conn
+	writes int
+	asks   *atomic.Int64
+}
+
+func (c *askCounter) Write(p []byte) (int, error) {
+	if c.writes++; c.writes > 2 && string(p) == "\x00\x00\x00\x04\x00\x00\x00\x00\x00" {
+		c.asks.Add(1)
+	}
+	return c.Conn.Write(p)
 }
 
 var defaultBackoff = grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 20 * time.Second})
@@ -73,7 +79,7 @@ func (f *faultyFleet) open(serviceConfig string, options ...grpc.DialOption) *cl
 // connect does not wait.
 func (f *faultyFleet) connect(serviceConfig string, list []resolver.Endpoint, options ...grpc.DialOption) *client {
 	small := []grpc.DialOption{grpc.WithReadBufferSize(memnet.BufferSize), grpc.WithWriteBufferSize(memnet.BufferSize)}
-	c := dialWith(f.t, serviceConfig, list, slices.Concat(options, small, []grpc.DialOption{f.DialOption(), defaultBackoff})...)
+	c := dialWith(f.t, serviceConfig, list, slices.Concat(small, []grpc.DialOption{grpc.WithContextDialer(f.dial), defaultBackoff}, options)...)
 	c.Connect()
 	return c
 }

@@ -146,9 +146,10 @@ func TestStreamIsToldWhenItsSilentConnectionIsReplaced(t *testing.T) {
 	for name, tc := range map[string]struct {
 		silence func(*faultyFleet)
 		to      int
+		after   time.Duration
 	}{
-		"half-open": {func(f *faultyFleet) { f.Forget(f.victim) }, 0},
-		"frozen":    {func(f *faultyFleet) { f.Freeze(f.victim) }, 1},
+		"half-open": {func(f *faultyFleet) { f.Forget(f.victim) }, 0, 30 * time.Second},
+		"frozen":    {func(f *faultyFleet) { f.Freeze(f.victim) }, 1, 6500 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
@@ -157,7 +158,9 @@ func TestStreamIsToldWhenItsSilentConnectionIsReplaced(t *testing.T) {
 				log.wantExactly(t, nil)
 				tc.silence(f)
 				c.callBriefly("key")
-				pass(failingTime)
+				pass(tc.after - 4*time.Second)
+				log.wantExactly(t, nil)
+				pass(4 * time.Second)
 				log.wantExactly(t, map[string]string{"key": f.servers[tc.to].Addr})
 			})
 		})

@@ -3,34 +3,49 @@ package interop
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 // These tests hold the watchdog to leaving alone a backend that is alive.
 
-func (f *faultyFleet) wantOneConnection() {
+// wantNothingHappened checks that the watchdog has done no more than ask.
+func (f *faultyFleet) wantNothingHappened(c *client) {
 	f.t.Helper()
-	if got := f.servers[0].Connections(); got != 1 {
-		f.t.Errorf("the server has had %d connections", got)
+	for _, s := range f.servers {
+		if b := c.backend(s.Addr); s.Connections() != 1 || b.Silences > 0 {
+			f.t.Errorf("%s has had %d connections and %d silences", s.Addr, s.Connections(), b.Silences)
+		}
 	}
 }
 
-func (f *faultyFleet) wantProbesASecondApart() {
-	f.t.Helper()
-	probes := f.probeTimes()
-	for i := 1; i < len(probes); i++ {
-		if gap := probes[i].Sub(probes[i-1]); gap < time.Second {
-			f.t.Fatalf("two probes came %v apart", gap)
-		}
+// countMoves returns an OnMove option that counts.
+func countMoves(moves *atomic.Int32) grpc.CallOption {
+	return consistenthash.OnMove(func(consistenthash.Route) { moves.Add(1) })
+}
+
+// callTogether makes n calls at once, and returns how many failed or left the victim.
+func (f *faultyFleet) callTogether(c *client, n int, deadline time.Duration) int32 {
+	var calls sync.WaitGroup
+	var astray atomic.Int32
+	for range n {
+		calls.Go(func() {
+			if got, _ := callWithin(testkit.WithArgs(f.t.Context(), "key"), c.ClientConn, deadline); got != f.victim {
+				astray.Add(1)
+			}
+		})
 	}
+	calls.Wait()
+	return astray.Load()
 }
 
 func TestSlowBackendKeepsItsKeysAndItsConnection(t *testing.T) {
@@ -39,13 +54,12 @@ func TestSlowBackendKeepsItsKeysAndItsConnection(t *testing.T) {
 			c := f.open(defaults)
 			f.slowDown(6 * time.Second)
 			got := f.offer(c, workload{perSecond: 10, lasts: time.Minute, deadline: deadline, keys: onlyKey})
-			t.Logf("deadline %v: %+v, and %d probes", deadline, got, len(f.probeTimes()))
-			if got.offOwner > 0 || deadline > 6*time.Second && got.failed > 0 || len(f.probeTimes()) == 0 {
-				t.Fail()
+			asks := f.asks.Load()
+			if got.offOwner > 0 || deadline > 6*time.Second && got.failed > 0 || asks == 0 || asks > 2*60 {
+				t.Errorf("deadline %v: %v, with %d asks", deadline, got, asks)
 			}
-			f.wantOneConnection()
-			f.wantProbesASecondApart()
-		})
+			f.wantNothingHappened(c)
+		}, noAcknowledgements)
 	}
 }
 
@@ -55,32 +69,15 @@ func TestBackendThatAnswersOnlyErrorsKeepsItsKeysAndItsConnection(t *testing.T) 
 			c := f.open(defaults)
 			f.servers[0].OnCall(func(context.Context) error { return status.Error(code, "always") })
 			got := f.offer(c, workload{perSecond: 10, lasts: 20 * time.Second, deadline: time.Second, keys: onlyKey})
-			if got.failed != got.calls || len(f.probeTimes()) > 0 {
-				t.Errorf("%v: %+v, and %d probes", code, got, len(f.probeTimes()))
+			if got.failed != got.calls || f.asks.Load() > 0 {
+				t.Errorf("%v: %v, with %d asks", code, got, f.asks.Load())
 			}
-			f.wantOneConnection()
+			f.wantNothingHappened(c)
 		})
 	}
 }
 
-func TestAnyStatusAnswersAProbe(t *testing.T) {
-	for _, code := range []codes.Code{codes.Unimplemented, codes.Unauthenticated, codes.Unavailable, codes.DeadlineExceeded} {
-		refuseProbes := func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			if info.FullMethod == healthpb.Health_Check_FullMethodName {
-				return nil, status.Error(code, "no probes here")
-			}
-			return handle(ctx, request)
-		}
-		withFaults(t, 2, func(_ *testing.T, f *faultyFleet) {
-			c := f.open(defaults)
-			f.slowDown(6 * time.Second)
-			c.wantServer(f.victim)
-			f.wantOneConnection()
-		}, grpc.ChainUnaryInterceptor(refuseProbes))
-	}
-}
-
-func TestFullServerKeepsItsKeysAndSeesFewConnections(t *testing.T) {
+func TestFullServerKeepsItsKeysAndItsConnection(t *testing.T) {
 	for name, tc := range map[string]struct{ takes, deadline time.Duration }{
 		"calls take 6 s":      {6 * time.Second, 10 * time.Second},
 		"calls never end":     {time.Hour, 0},
@@ -91,10 +88,10 @@ func TestFullServerKeepsItsKeysAndSeesFewConnections(t *testing.T) {
 				c := f.open(defaults)
 				f.slowDown(tc.takes)
 				got := f.offer(c, workload{perSecond: 5, lasts: 2 * time.Minute, deadline: tc.deadline, keys: onlyKey})
-				t.Logf("%+v, over %d connections", got, f.servers[0].Connections())
-				if got.offOwner > 0 || f.servers[0].Connections() > 10 {
-					t.Fail()
+				if got.offOwner > 0 {
+					t.Error(got)
 				}
+				f.wantNothingHappened(c)
 			}, grpc.MaxConcurrentStreams(4))
 		})
 	}
@@ -106,16 +103,118 @@ func TestCallsQueuedAtAFullServerAreNotStranded(t *testing.T) {
 	withFaults(t, 1, func(t *testing.T, f *faultyFleet) {
 		c := f.open(defaults)
 		c.openStream(testkit.WithArgs(t.Context(), "key"), nil)
-		f.slowDown(3 * time.Second)
-		var calls sync.WaitGroup
-		for range 8 {
-			calls.Go(func() { c.wantServer(f.victim) })
+		f.slowDown(6 * time.Second)
+		if got := f.callTogether(c, 300, time.Hour); got > 0 {
+			t.Errorf("%d calls did not finish", got)
 		}
-		calls.Wait()
-		if got := c.backend(f.victim).Silences; got != 1 {
-			t.Errorf("the connection was replaced %d times", got)
+		f.wantNothingHappened(c)
+	}, grpc.MaxConcurrentStreams(4))
+}
+
+// neverEnd has the victim's handlers run until the test ends, and returns their count.
+func (f *faultyFleet) neverEnd() *atomic.Int32 {
+	var running atomic.Int32
+	f.servers[0].OnCall(func(context.Context) error {
+		running.Add(1)
+		<-f.t.Context().Done()
+		return nil
+	})
+	return &running
+}
+
+func TestCallsThatNeverEndStayWithinTheServersLimit(t *testing.T) {
+	withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
+		c := f.open(defaults)
+		running := f.neverEnd()
+		for range 360 {
+			go func() { _, _ = callWithin(testkit.WithArgs(t.Context(), "key"), c.ClientConn, 0) }()
+			pass(10 * time.Second)
 		}
-	}, grpc.MaxConcurrentStreams(2))
+		if got := running.Load(); got != 4 {
+			t.Errorf("%d handlers are running", got)
+		}
+		f.wantNothingHappened(c)
+	}, grpc.MaxConcurrentStreams(4))
+}
+
+// A grpc-go server stops reading a connection once handlers whose callers have gone
+// hold all its streams. That cannot be told from a dead connection.
+func TestServerThatStopsReadingEachConnectionGetsFew(t *testing.T) {
+	withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
+		c := f.open(defaults)
+		f.neverEnd()
+		f.offer(c, workload{perSecond: 10, lasts: 25 * time.Second, deadline: 200 * time.Millisecond, keys: onlyKey})
+		soon := f.servers[0].Connections()
+		got := f.offer(c, workload{perSecond: 1, lasts: 10 * time.Minute, deadline: 200 * time.Millisecond, keys: onlyKey})
+		if later := f.servers[0].Connections(); soon != 2 || later != 4 || got.lastFailed > time.Minute {
+			t.Errorf("%d connections, and later %d; %v", soon, later, got)
+		}
+	}, grpc.MaxConcurrentStreams(4))
+}
+
+func TestStreamsThatFillAServerAreNotToldToMove(t *testing.T) {
+	workers := func(n int) []grpc.ServerOption {
+		pool := make(chan struct{}, n)
+		take := func(ctx context.Context) (release func()) {
+			select {
+			case pool <- struct{}{}:
+				return func() { <-pool }
+			case <-ctx.Done():
+				return func() {}
+			}
+		}
+		return []grpc.ServerOption{
+			grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+				defer take(ctx)()
+				return handle(ctx, request)
+			}),
+			grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+				defer take(stream.Context())()
+				return handle(server, stream)
+			}),
+		}
+	}
+	for name, tc := range map[string]struct {
+		streams int
+		tick    time.Duration
+		options func() []grpc.ServerOption
+	}{
+		"at its limit of streams": {100, time.Minute, func() []grpc.ServerOption { return []grpc.ServerOption{grpc.MaxConcurrentStreams(100)} }},
+		"holding all its workers": {10, time.Hour, func() []grpc.ServerOption { return workers(10) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withFaults(t, 0, func(t *testing.T, f *faultyFleet) {
+				f.servers = []*testkit.Server{f.Serve(t, "full:1", append(tc.options(), noAcknowledgements)...)}
+				c := f.open(defaults, consistenthash.DialOptions()...)
+				var moves atomic.Int32
+				for range tc.streams {
+					stream, err := testpb.NewTestServiceClient(c).FullDuplexCall(testkit.WithArgs(t.Context(), "key"), countMoves(&moves))
+					testkit.Must(t, err)
+					go keepTicking(stream, tc.tick)
+				}
+				pass(time.Second)
+				for range 60 {
+					_, _ = callWithin(testkit.WithArgs(t.Context(), "key"), c.ClientConn, 10*time.Second)
+				}
+				if moves.Load() > 0 || f.asks.Load() == 0 {
+					t.Errorf("%d moves, with %d asks", moves.Load(), f.asks.Load())
+				}
+				f.wantNothingHappened(c)
+			})
+		})
+	}
+}
+
+func keepTicking(stream testpb.TestService_FullDuplexCallClient, tick time.Duration) {
+	for stream.Send(new(testpb.StreamingOutputCallRequest)) == nil {
+		if _, err := stream.Recv(); err != nil {
+			return
+		}
+		select {
+		case <-time.After(tick):
+		case <-stream.Context().Done():
+		}
+	}
 }
 
 // afterPick runs between a call's pick and its stream, as gRPC asks it for credentials.
@@ -140,7 +239,7 @@ func TestCallPickedAsItsBackendLeavesIsNotStranded(t *testing.T) {
 	})
 }
 
-func TestFarServerKeepsItsKeysOnceItsTimeoutHasAdapted(t *testing.T) {
+func TestFarServerKeepsItsKeys(t *testing.T) {
 	for name, tc := range map[string]struct {
 		oneWay, deadline time.Duration
 	}{
@@ -153,31 +252,32 @@ func TestFarServerKeepsItsKeysOnceItsTimeoutHasAdapted(t *testing.T) {
 				f.SetLatency(f.victim, tc.oneWay)
 				c := f.open(defaults)
 				pass(5 * time.Second)
-				got := f.offer(c, workload{perSecond: 2, lasts: 10 * time.Minute, deadline: tc.deadline, keys: onlyKey})
+				got := f.offer(c, workload{perSecond: 2, lasts: 5 * time.Minute, deadline: tc.deadline, keys: onlyKey})
 				t.Logf("%+v, over %d connections", got, f.servers[0].Connections())
-				if got.lastOffOwner > 20*time.Second || f.servers[0].Connections() > 4 {
+				if got.lastOffOwner > 20*time.Second || f.servers[0].Connections() > 3 {
 					t.Fail()
 				}
-				f.wantProbesASecondApart()
 			})
 		})
 	}
 }
 
-func TestDoubledTimeoutFallsBack(t *testing.T) {
+func TestSlowLinkDoesNotCostAHandshakeForEachCall(t *testing.T) {
 	withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
+		f.SetLatency(f.victim, 300*time.Millisecond)
+		f.slowDown(3 * time.Second)
 		c := f.open(defaults)
-		for range 3 {
-			f.Forget(f.victim)
-			got := f.offer(c, workload{perSecond: 4, lasts: 3 * time.Minute, deadline: time.Second, keys: onlyKey})
-			if got.failed == 0 || got.lastFailed > failingTime {
-				t.Errorf("%v", got)
-			}
+		for range 50 {
+			c.wantServer(f.victim)
+			pass(5 * time.Second)
 		}
-	})
+		if got := f.servers[0].Connections(); got != 2 {
+			t.Errorf("%d connections", got)
+		}
+	}, noAcknowledgements)
 }
 
-func TestNoProbeIsSentWhileAnswersArriveOrNobodyCalls(t *testing.T) {
+func TestNothingIsAskedWhileAnswersArriveOrNobodyCalls(t *testing.T) {
 	withFaults(t, 4, func(t *testing.T, f *faultyFleet) {
 		c := f.open(defaults)
 		pass(time.Minute)
@@ -185,25 +285,27 @@ func TestNoProbeIsSentWhileAnswersArriveOrNobodyCalls(t *testing.T) {
 		f.offer(c, workload{perSecond: 50, lasts: 10 * time.Second, deadline: time.Second})
 		f.offer(c, workload{perSecond: 1, lasts: time.Minute, deadline: time.Second})
 		pass(10 * time.Minute)
-		if got := len(f.probeTimes()); got > 0 {
-			t.Errorf("%d probes", got)
+		if got := f.asks.Load(); got > 0 {
+			t.Errorf("%d asks", got)
 		}
-	})
+	}, noAcknowledgements)
 }
 
-func TestQuietStreamCostsOneProbe(t *testing.T) {
+func TestQuietStreamCostsOneAsk(t *testing.T) {
 	withFaults(t, 1, func(t *testing.T, f *faultyFleet) {
-		f.open(defaults).openStream(testkit.WithArgs(t.Context(), "key"), nil)
+		c := f.open(defaults)
+		_, err := testpb.NewTestServiceClient(c).FullDuplexCall(testkit.WithArgs(t.Context(), "key"))
+		testkit.Must(t, err)
 		pass(10 * time.Minute)
-		if got := len(f.probeTimes()); got != 1 {
-			t.Errorf("%d probes", got)
+		if got := f.asks.Load(); got != 1 {
+			t.Errorf("%d asks", got)
 		}
-		f.wantOneConnection()
+		f.wantNothingHappened(c)
 	})
 }
 
 // The test's end also shows that no goroutine is left.
-func TestClosedChannelNeitherProbesNorDials(t *testing.T) {
+func TestClosedChannelNeitherAsksNorDials(t *testing.T) {
 	for closeAfter := 100 * time.Millisecond; closeAfter < 4*time.Second; closeAfter += 600 * time.Millisecond {
 		withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
 			c := f.connect(defaults, append(testkit.EndpointsOf(f.servers[0]), deadEndpoints(50)...))
@@ -213,10 +315,10 @@ func TestClosedChannelNeitherProbesNorDials(t *testing.T) {
 			pass(closeAfter)
 			c.Close()
 			pass(time.Millisecond)
-			dials := len(f.Dials())
+			dials, asks := len(f.Dials()), f.asks.Load()
 			pass(time.Hour)
-			if later := len(f.Dials()) - dials; later > 0 || len(f.probeTimes()) > 0 {
-				t.Errorf("closed after %v, it dialled %d times and probed %d times", closeAfter, later, len(f.probeTimes()))
+			if later := len(f.Dials()) - dials; later > 0 || f.asks.Load() > asks {
+				t.Errorf("closed after %v, it dialled %d times and asked %d times", closeAfter, later, f.asks.Load()-asks)
 			}
 		})
 	}

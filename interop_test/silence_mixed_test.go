@@ -17,7 +17,8 @@ import (
 // Faults, lists and configs change at random under calls. No order of them may
 // leave a connection stuck, or a goroutine behind.
 func TestEveryKeyComesHomeAfterAnyMixOfFaults(t *testing.T) {
-	configs := []string{`{}`, lazyConfig, `{"silenceTimeout":"0s","redialInterval":"0s"}`, `{"silenceTimeout":"60ms","redialInterval":"50ms"}`}
+	// None turns the watchdog off, since a connection made then is never watched.
+	configs := []string{`{}`, lazyConfig, `{"silenceTimeout":"50s","redialInterval":"0s"}`, `{"silenceTimeout":"60ms","redialInterval":"50ms"}`}
 	// A server that is stopped waits for its handshakes, which a freeze holds up.
 	briefHandshakes := grpc.ConnectionTimeout(100 * time.Millisecond)
 	for seed := range uint64(2) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -16,8 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
@@ -110,31 +109,28 @@ func TestPauseOfTheClientDoesNotDropEveryConnection(t *testing.T) {
 		return
 	}
 	const backends = 4
-	var probes atomic.Int32
-	paused, answerProbes := context.WithCancel(t.Context())
-	defer answerProbes()
+	var asked atomic.Int32
+	paused, answerAsks := context.WithCancel(t.Context())
+	defer answerAsks()
 	overdue, answerCalls := context.WithCancel(t.Context())
 	defer answerCalls()
-	hold := func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-		if info.FullMethod == healthpb.Health_Check_FullMethodName {
-			probes.Add(1)
-			<-paused.Done()
-		} else {
-			<-overdue.Done()
-		}
-		return handle(ctx, request)
+	var addresses []string
+	for range backends {
+		listener := answerHolder{Listener: testkit.Listen(t, "127.0.0.1:0"), asked: &asked, until: paused.Done()}
+		server := testkit.StartServerOn(t, listener, listener.Addr().String(), noAcknowledgements)
+		server.OnCall(func(context.Context) error { <-overdue.Done(); return nil })
+		addresses = append(addresses, server.Addr)
 	}
-	servers := testkit.StartServers(t, backends, grpc.UnaryInterceptor(hold))
-	child := startChild(t, strings.Join(testkit.Addrs(servers), ","))
-	testkit.Eventually(t, "a probe at each server", func() error {
-		if got := probes.Load(); got < backends {
+	child := startChild(t, strings.Join(addresses, ","))
+	testkit.Eventually(t, "an ask at each server", func() error {
+		if got := asked.Load(); got < backends {
 			return fmt.Errorf("%d have come", got)
 		}
 		return nil
 	})
 
 	child.freeze()
-	answerProbes()
+	answerAsks()
 	time.Sleep(2 * time.Second) // This is the pause, which outlasts silenceTimeout.
 	child.thaw()
 	answerCalls()
@@ -142,10 +138,37 @@ func TestPauseOfTheClientDoesNotDropEveryConnection(t *testing.T) {
 	var silences int
 	_, err := fmt.Sscan(child.readLine(), &silences)
 	testkit.Must(t, err)
-	t.Logf("%d of %d connections were replaced", silences, backends)
+	t.Logf("%d of %d connections were taken for silent", silences, backends)
 	if silences >= backends {
 		t.Fail()
 	}
+}
+
+// An answerHolder is a listener whose connections hold back the answer to the watchdog's ask.
+type answerHolder struct {
+	net.Listener
+	asked *atomic.Int32
+	until <-chan struct{}
+}
+
+func (l answerHolder) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return &answerHoldingConn{Conn: conn, holder: l}, err
+}
+
+type answerHoldingConn struct {
+	net.Conn
+	holder           answerHolder
+	acknowledgements int // of SETTINGS frames; the first is part of the greeting
+}
+
+func (c *answerHoldingConn) Write(p []byte) (int, error) {
+	c.acknowledgements += strings.Count(string(p), "\x00\x00\x00\x04\x01\x00\x00\x00\x00")
+	if c.acknowledgements > 1 {
+		c.holder.asked.Add(1)
+		<-c.holder.until
+	}
+	return c.Conn.Write(p)
 }
 
 func callEachAndReportSilences(t *testing.T, addresses []string) {

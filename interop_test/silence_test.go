@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 
@@ -22,6 +23,8 @@ const (
 var (
 	defaults = testkit.ServiceConfig(`{}`)
 	onlyKey  = []string{"key"}
+	// A grpc-go server otherwise sends a PING as a request arrives, which ends a watch. Most others do not.
+	noAcknowledgements = grpc.StaticConnWindowSize(1 << 20)
 )
 
 // silenceCases are the ways of calling under which the watchdog must work.
@@ -115,11 +118,12 @@ func TestHalfOpenConnectionIsReplacedAndNoKeyMoves(t *testing.T) {
 	}
 }
 
-func TestFreezeJustAfterAProbeIsFoundInTime(t *testing.T) {
+func TestFreezeJustAfterAnAskIsFoundInTime(t *testing.T) {
 	withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
 		c := f.open(defaults)
-		c.openStream(testkit.WithArgs(t.Context(), "key"), nil)
-		for len(f.probeTimes()) == 0 {
+		f.slowDown(time.Hour)
+		c.callBriefly("key")
+		for f.asks.Load() == 0 {
 			pass(10 * time.Millisecond)
 		}
 		f.Freeze(f.victim)
@@ -128,7 +132,7 @@ func TestFreezeJustAfterAProbeIsFoundInTime(t *testing.T) {
 		if got.lastFailed > failingTime {
 			t.Fail()
 		}
-	})
+	}, noAcknowledgements)
 }
 
 func TestResolverUpdatesDoNotRestartAWatch(t *testing.T) {
@@ -139,6 +143,9 @@ func TestResolverUpdatesDoNotRestartAWatch(t *testing.T) {
 		for i := range 24 {
 			c.mustUpdate(testkit.EndpointsOf(f.servers[:2+i%2]...)...)
 			pass(failingTime / 24)
+		}
+		if b := c.backend(f.victim); b.Silences != 1 {
+			c.t.Errorf("the backend is %+v", b)
 		}
 		c.wantServer(f.servers[1].Addr)
 	})

@@ -1,8 +1,9 @@
 package conns
 
 import (
-	"slices"
-	"sync/atomic"
+	"context"
+	"errors"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/balancer"
@@ -11,136 +12,118 @@ import (
 	"google.golang.org/grpc/resolver"
 )
 
-// A child is a connection's pick_first policy, which sees this struct as its
-// channel. Children are held directly because endpointsharding lists them all on
-// each change, making a cold start quadratic.
+// A child is a pick_first policy, which keeps one connection and sees this struct as
+// its channel. Children are held directly because endpointsharding lists them all
+// on each change, which makes a cold start quadratic.
 type child struct {
 	balancer.ClientConn
-	conn   *Conn
-	policy balancer.Balancer
-	// busy counts its SubConns that are connected, connecting or about to connect.
-	busy atomic.Int32
-	// retired is set once the connection has let it go, so that its news is ignored.
-	retired atomic.Bool
+	server  *Server
+	watched bool // whether its connections are wrapped for the watchdog
+
+	// callMu guards these, and is held while calling the policy.
+	callMu    sync.Mutex
+	policy    balancer.Balancer
+	addresses *[]resolver.Address // those that the policy has
+	closed    bool
+
+	// The pool's mutex guards these. They do not change once the child is retired.
+	state      connectivity.State // as the policy last reported it
+	err        error              // of the latest TransientFailure
+	connection *connection        // nil unless it is connected
+	greetedAt  time.Time          // by its latest connection, until that connection's end is dealt with
+	trying     int                // its SubConns that are connected, connecting or about to connect
+	timer      timer              // ends whatever the child is waiting for, in a silence or aside
+	retired    bool               // the server has let it go, and ignores its news
 }
 
-// NewSubConn listens in, since a pick_first that has failed does not tell when it tries again.
-func (ch *child) NewSubConn(addresses []resolver.Address, opts balancer.NewSubConnOptions) (balancer.SubConn, error) {
-	tellChild := opts.StateListener
-	wasBusy := true
-	opts.StateListener = func(state balancer.SubConnState) {
-		if ch.retired.Load() {
-			tellChild(state)
-			return
-		}
-		s := state.ConnectivityState
-		isBusy := s != connectivity.TransientFailure && s != connectivity.Shutdown
-		if isBusy && !wasBusy {
-			ch.busy.Add(1)
-		} else if wasBusy && !isBusy {
-			ch.busy.Add(-1)
-		}
-		wasBusy = isBusy
-		if s == connectivity.Ready {
-			ch.conn.connectedAt.Store(new(time.Now()))
-		}
-		tellChild(state)
-		if s == connectivity.TransientFailure && ch.busy.Load() == 0 {
-			ch.conn.attemptsFailed()
-		}
-	}
-	//nolint:staticcheck // Only several addresses in one SubConn are deprecated, and pick_first gives one.
-	subConn, err := ch.ClientConn.NewSubConn(addresses, opts)
-	if err == nil {
-		ch.busy.Add(1)
-	}
-	return subConn, err
+func (s *Server) newChildLocked() *child {
+	return &child{ClientConn: s.pool.cc, server: s, watched: s.pool.watches(), state: connectivity.Connecting}
 }
 
-// UpdateState receives the child's states.
-func (ch *child) UpdateState(state balancer.State) {
-	if !ch.retired.Load() {
-		ch.conn.childChanged(state)
-	}
-}
-
-func (ch *child) setAddresses(addresses []resolver.Address) {
-	state := resolver.State{Endpoints: []resolver.Endpoint{{Addresses: addresses}}}
-	// pick_first refuses only an empty list or another policy's config.
-	_ = ch.policy.UpdateClientConnState(balancer.ClientConnState{ResolverState: pickfirst.EnableHealthListener(state)})
-}
-
-// SetAddresses leaves the child alone unless the addresses differ.
-func (c *Conn) SetAddresses(addresses []resolver.Address) {
-	c.childMu.Lock()
-	defer c.childMu.Unlock()
-	// Address.Equal would panic if a resolver put a map in Metadata.
-	same := func(a, b resolver.Address) bool {
-		return a.Addr == b.Addr && a.ServerName == b.ServerName && a.Attributes.Equal(b.Attributes)
-	}
-	if slices.EqualFunc(addresses, c.addresses, same) {
+// connect gives the policy the server's latest addresses, and wakes it if it is idle.
+func (ch *child) connect() {
+	ch.callMu.Lock()
+	defer ch.callMu.Unlock()
+	if ch.closed {
 		return
 	}
-	c.addresses = slices.Clone(addresses)
-	if c.child != nil {
-		c.child.setAddresses(c.addresses)
+	if ch.policy == nil {
+		ch.policy = balancer.Get(pickfirst.Name).Build(ch, ch.server.pool.opts)
 	}
+	if latest := ch.server.addresses.Load(); latest != ch.addresses {
+		ch.addresses = latest
+		state := resolver.State{Endpoints: []resolver.Endpoint{{Addresses: *latest}}}
+		// pick_first refuses only an empty list or another policy's config.
+		_ = ch.policy.UpdateClientConnState(balancer.ClientConnState{ResolverState: pickfirst.EnableHealthListener(state)})
+	}
+	ch.policy.ExitIdle()
 }
 
-// Dial does nothing if the connection is ready, is connecting or has failed.
-func (c *Conn) Dial() {
-	c.childMu.Lock()
-	defer c.childMu.Unlock()
+var errNoCause = errors.New("pick_first failed, and gave no cause")
+
+// UpdateState receives the policy's states.
+func (ch *child) UpdateState(state balancer.State) {
+	s := ch.server
+	s.pool.mu.Lock()
+	defer s.pool.unlock()
+	// A verdict on health can trail the end of its connection.
+	if ch.retired || state.ConnectivityState == connectivity.Ready && ch.connection == nil {
+		return
+	}
+	ch.state = state.ConnectivityState
+	if ch.state == connectivity.TransientFailure {
+		// A pick_first that has failed gives every pick its error.
+		if _, ch.err = state.Picker.Pick(balancer.PickInfo{Ctx: context.Background()}); ch.err == nil {
+			ch.err = errNoCause
+		}
+	}
 	switch {
-	case c.closed, c.resting:
-	case c.child == nil:
-		c.child = &child{ClientConn: c.group.cc, conn: c}
-		c.child.policy = balancer.Get(pickfirst.Name).Build(c.child, c.group.opts)
-		c.child.setAddresses(c.addresses)
-	default:
-		c.child.policy.ExitIdle()
+	case ch == s.current:
+		s.followCurrentLocked()
+	case ch.hasStoppedLocked():
+		s.dropAsideLocked(ch)
 	}
 }
 
-// A dropRule says when a child may be dropped.
-type dropRule bool
+// hasStoppedLocked reports whether the child has no connection, and is not making its first attempt at one.
+func (ch *child) hasStoppedLocked() bool {
+	return ch.connection == nil && ch.state != connectivity.Connecting
+}
 
-const (
-	betweenAttempts dropRule = false
-	evenIfBusy      dropRule = true
-)
+func (ch *child) retireLocked() {
+	ch.retired = true
+	ch.timer.stop()
+}
 
-// dropChild reports whether it did. Dial then does nothing until wake.
-func (c *Conn) dropChild(when dropRule) bool {
-	c.childMu.Lock()
-	defer c.childMu.Unlock()
-	if c.child == nil || when == betweenAttempts && c.child.busy.Load() > 0 {
-		return false
+// close closes a retired child. Calls under way finish on its connection.
+func (ch *child) close() {
+	// Shutting down a connection whose peer does not read blocks for seconds. pick_first
+	// would hold its lock meanwhile, and stall the channel at its next news of health.
+	if ch.connection != nil {
+		ch.connection.subConn.Shutdown()
 	}
-	c.takeChild().policy.Close()
-	c.resting = true
-	return true
-}
-
-// takeChild returns the child, whose news stops counting. It needs childMu.
-func (c *Conn) takeChild() *child {
-	ch := c.child
-	ch.retired.Store(true)
-	c.child = nil
-	c.connectedAt.Store(nil)
-	return ch
-}
-
-func (c *Conn) wake() {
-	c.childMu.Lock()
-	c.resting = false
-	c.childMu.Unlock()
-	c.Dial()
-}
-
-// RequestDial is a Dial that never blocks, and may be called under any lock.
-func (c *Conn) RequestDial() {
-	if !c.dialRequested.Swap(true) {
-		go c.Dial()
+	ch.callMu.Lock()
+	defer ch.callMu.Unlock()
+	ch.closed = true
+	if ch.policy != nil {
+		ch.policy.Close()
 	}
+}
+
+// lastPickTime outlasts the step from a pick to its stream.
+const lastPickTime = 250 * time.Millisecond
+
+// closeAfterLastPick is close for a child that calls may just have been given. In
+// grpc-go, a call that has been picked but has no stream yet is stranded when its SubConn
+// shuts down: it is neither sent nor picked again until every other stream there has ended.
+func (ch *child) closeAfterLastPick() {
+	if ch.connection == nil {
+		ch.close()
+		return
+	}
+	wait, cancel := context.WithTimeout(ch.server.pool.open, lastPickTime)
+	context.AfterFunc(wait, func() {
+		cancel()
+		ch.close()
+	})
 }

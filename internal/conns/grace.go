@@ -7,21 +7,21 @@ import (
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// A grace is what decides how long calls wait for a connecting backend.
+// A grace is the time for which calls wait for a server that is connecting.
 type grace struct {
-	timer *time.Timer // runs while the backend is ConnectingInGrace
-	wave  *wave       // of its latest grace, until it is ready or fails
+	timer timer // runs while the server is ConnectingInGrace
+	wave  *wave // of its latest grace, until it is ready or fails
 }
 
-// A wave is the backends that began to connect at about the same time. While
-// some of them are still arriving, the others are probably only slow, so they
-// keep their grace. Otherwise the first to arrive would get every waiting call.
+// A wave is the servers that began to connect at about the same time. While some
+// of them are still arriving, the others are probably only slow, so they keep
+// their grace. Otherwise the first to arrive would get every waiting call.
 type wave struct {
 	began         time.Time
 	size, pending int // pending have neither arrived nor failed
 	lastArrival   time.Time
 	lastGap       time.Duration // before lastArrival
-	lapsed        []*Conn       // those whose grace has run out
+	lapsed        []*Server     // those whose grace has run out
 }
 
 // graceLeft returns how much longer the wave's arrivals extend a grace.
@@ -29,7 +29,7 @@ func (w *wave) graceLeft(length time.Duration) time.Duration {
 	if w.lastArrival.IsZero() {
 		return 0
 	}
-	// A wave that arrives slowly is given longer for its next backend, and so is
+	// A wave that arrives slowly is given longer for its next server, and so is
 	// one of which most are still to come.
 	const mostGraces = 4
 	graces := min(max(1, 1.5*float64(w.lastGap)/float64(length)), mostGraces)
@@ -39,57 +39,55 @@ func (w *wave) graceLeft(length time.Duration) time.Duration {
 	return time.Duration(min(graces*float64(length), float64(time.Hour))) - time.Since(w.lastArrival)
 }
 
-// startGraceLocked returns the state of a backend that starts connecting now.
-func (c *Conn) startGraceLocked() routing.State {
-	g, now := c.group, time.Now()
-	length := g.rule.ConnectGrace
+// startGraceLocked returns the state of a server that starts connecting now.
+func (s *Server) startGraceLocked() routing.State {
+	p, now := s.pool, time.Now()
+	length := p.rule.ConnectGrace
 	if length == 0 {
 		return routing.ConnectingPastGrace
 	}
-	if g.wave == nil || now.Sub(g.wave.began) > length/2 {
-		g.wave = &wave{began: now}
+	if p.wave == nil || now.Sub(p.wave.began) > length/2 {
+		p.wave = &wave{began: now}
 	}
-	c.grace.wave = g.wave
-	g.wave.size++
-	g.wave.pending++
-	c.connectingSince.Store(int64(g.Clock.At(now)))
-	c.startGraceTimerLocked(length)
+	s.grace.wave = p.wave
+	p.wave.size++
+	p.wave.pending++
+	s.connectingSince.Store(int64(p.Clock.At(now)))
+	s.grace.timer.set(p, length, func() { s.endGraceLocked(length) })
 	return routing.ConnectingInGrace
 }
 
-func (c *Conn) startGraceTimerLocked(length time.Duration) {
-	var timer *time.Timer
-	timer = time.AfterFunc(length, func() {
-		c.group.mu.Lock()
-		defer c.group.mu.Unlock()
-		if c.grace.timer != timer {
-			return
-		}
-		if more := c.grace.wave.graceLeft(length); more > 0 {
-			// Later arrivals can shorten it.
-			timer.Reset(min(more, length))
-			return
-		}
-		c.grace.wave.lapsed = append(c.grace.wave.lapsed, c)
-		c.setStateLocked(routing.ConnectingPastGrace)
-		c.group.owner.PublishLocked()
-	})
-	c.grace.timer = timer
-}
-
-func (c *Conn) stopGraceTimerLocked() {
-	if c.grace.timer != nil {
-		c.grace.timer.Stop()
-		c.grace.timer = nil
+// endGraceLocked ends a grace of the given length, unless the server's wave extends it.
+func (s *Server) endGraceLocked(length time.Duration) {
+	w := s.grace.wave
+	if more := w.graceLeft(length); more > 0 {
+		// Later arrivals can shorten the extension, so it is looked at again.
+		s.grace.timer.set(s.pool, min(more, length), func() { s.endGraceLocked(length) })
+		return
 	}
+	w.lapsed = append(w.lapsed, s)
+	s.setStateLocked(routing.ConnectingPastGrace)
 }
 
-// becomeReadyLocked extends the grace of the rest of the backend's wave. It runs
-// before picks can see that the backend is ready.
-func (c *Conn) becomeReadyLocked() {
-	g, now := c.group, time.Now()
-	w := c.leaveWaveLocked()
-	length := g.rule.ConnectGrace
+// startSilentGraceLocked returns the state of a server that has just gone silent. Most
+// pauses are over within this grace, so they move no key and pass no load to a
+// neighbour. A channel that has shortened its connectGrace gets a shorter one here too.
+func (s *Server) startSilentGraceLocked() routing.State {
+	const longest, connectGraces = 5 * time.Second, 10
+	length := connectGraces * min(s.pool.rule.ConnectGrace, longest/connectGraces)
+	if length == 0 {
+		return routing.ConnectingPastGrace
+	}
+	s.connectingSince.Store(int64(s.pool.Clock.Now()))
+	s.grace.timer.set(s.pool, length, func() { s.setStateLocked(routing.ConnectingPastGrace) })
+	return routing.ConnectingInGrace
+}
+
+// arriveLocked is told that the server is about to be ready. That extends the grace
+// of the rest of its wave.
+func (s *Server) arriveLocked() {
+	now, length := time.Now(), s.pool.rule.ConnectGrace
+	w := s.leaveWaveLocked()
 	if w == nil || length == 0 {
 		return
 	}
@@ -97,23 +95,23 @@ func (c *Conn) becomeReadyLocked() {
 
 	// With nothing ready, no call has gone elsewhere yet, so a grace that ran
 	// out can be given back.
-	if g.owner.ReadyLocked() > 0 {
+	if s.pool.ready > 0 {
 		return
 	}
 	for _, other := range w.lapsed {
 		if other.grace.wave == w && other.state == routing.ConnectingPastGrace {
 			other.setStateLocked(routing.ConnectingInGrace)
-			other.startGraceTimerLocked(length)
+			other.grace.timer.set(s.pool, length, func() { other.endGraceLocked(length) })
 		}
 	}
 	w.lapsed = nil
 }
 
-// leaveWaveLocked returns the wave that the backend was in, if any.
-func (c *Conn) leaveWaveLocked() *wave {
-	w := c.grace.wave
+// leaveWaveLocked returns the wave that the server was in, if any.
+func (s *Server) leaveWaveLocked() *wave {
+	w := s.grace.wave
 	if w != nil {
-		c.grace.wave = nil
+		s.grace.wave = nil
 		w.pending--
 	}
 	return w

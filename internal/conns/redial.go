@@ -7,11 +7,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc/backoff"
-
-	"github.com/grpchash/grpchash/internal/routing"
+	"google.golang.org/grpc/connectivity"
 )
 
-// A channel redials dead backends at most 100 times a second: up to 20 follow gRPC's
+// A channel redials dead servers at most 100 times a second: up to 20 follow gRPC's
 // backoff, whose default starts at one dial a second, and the rest share 75.
 const (
 	maxUnpaced = 20
@@ -20,151 +19,144 @@ const (
 	minPacedWait = 100 * time.Millisecond
 )
 
-// A redial brings a failed backend back within redialInterval. gRPC's backoff
+// A redialBudget is what a pool's failed servers share.
+type redialBudget struct {
+	unpaced int       // how many follow gRPC's backoff
+	due     []*Server // paced servers that wait for their turn, in order
+	gap     timer     // runs from one paced dial until the next is allowed
+}
+
+// A redial brings a failed server back within redialInterval. gRPC's backoff
 // grows to two minutes and cannot be reset, but a new child has none.
 //
-// A connection first follows that backoff, which the user may have shortened. Once
-// it would wait too long the connection is paced: it has a new child for each
-// attempt, and none between them.
+// A server first follows that backoff, which the user may have shortened. Once it
+// would wait too long the server is paced: it has a new child for each attempt,
+// and none between them.
 type redial struct {
-	timer        *time.Timer
+	timer        timer
 	failingSince time.Time
-	unpaced      bool // it counts in group.unpaced
+	unpaced      bool // it counts in the budget's unpaced
 	paced        bool
+	waiting      bool // it is paced, and between attempts
 	// shortLives counts its latest connections in a row that died at once.
 	shortLives int
 }
 
-// attemptsFailed is told that the child has failed at every address.
-func (c *Conn) attemptsFailed() {
-	g, r := c.group, &c.redial
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c.slot == routing.None || c.state != routing.Failed || g.rule.RedialInterval == 0 {
+// attemptFailed is told that a child has failed to connect to one of its addresses.
+func (s *Server) attemptFailed(ch *child) {
+	p, r := s.pool, &s.redial
+	p.mu.Lock()
+	defer p.unlock()
+	if ch != s.current || ch.trying > 0 || ch.state != connectivity.TransientFailure || p.rule.RedialInterval == 0 {
 		return
 	}
-	c.setDoublingsLocked(0) // It was not merely full or far.
 	r.failingSince = cmp.Or(r.failingSince, time.Now())
-	if !r.paced && !r.unpaced && g.unpaced < maxUnpaced {
+	if !r.paced && !r.unpaced && p.budget.unpaced < maxUnpaced {
 		r.unpaced = true
-		g.unpaced++
+		p.budget.unpaced++
 	}
-	if r.unpaced {
-		c.afterLocked(jitter(g.rule.RedialInterval), func() { c.pace(betweenAttempts, 0) })
-	} else {
-		go c.pace(betweenAttempts, c.pacedWaitLocked())
+	if !r.unpaced {
+		s.paceLocked(s.pacedWaitLocked())
+		return
 	}
+	r.timer.set(p, jitter(p.rule.RedialInterval), func() {
+		// An attempt that is under way is left alone, since it may be a slow handshake.
+		if ch == s.current && ch.trying == 0 {
+			s.paceLocked(0)
+		}
+	})
 }
 
 var errHangsUp = errors.New("the server keeps closing new connections at once")
 
-// hangsUpLocked is told that a connection has ended. gRPC has no backoff for a
-// server that greets and hangs up, and calls that waited for each new connection
-// would all fail on it. So it is paced, and counts as failed.
-func (c *Conn) hangsUpLocked() bool {
+// noteHangUpLocked is told that the current connection has ended, and reports whether
+// that fails the server. gRPC has no backoff for a server that greets and hangs up,
+// and calls that waited for each new connection would all fail on it. So it is paced.
+func (s *Server) noteHangUpLocked() bool {
 	const shortLife = 50 * time.Millisecond
-	r := &c.redial
-	if connected := c.connectedAt.Swap(nil); connected != nil && time.Since(*connected) >= shortLife {
+	r, greetedAt := &s.redial, s.current.greetedAt
+	s.current.greetedAt = time.Time{}
+	switch {
+	case s.silence.underWay:
+		// A second connection that ends before it has taken a call has failed.
+	case !greetedAt.IsZero() && time.Since(greetedAt) >= shortLife:
 		r.shortLives = 0
-		c.endRedialsLocked()
+		s.endRedialsLocked()
 		return false
-	}
-	r.shortLives++
-	if r.shortLives == 1 {
-		return false
+	default:
+		r.shortLives++
+		if r.shortLives == 1 {
+			return false
+		}
 	}
 	r.failingSince = cmp.Or(r.failingSince, time.Now())
-	go c.pace(evenIfBusy, c.pacedWaitLocked())
+	s.paceLocked(s.pacedWaitLocked())
 	return true
 }
 
-// pacedWaitLocked waits as long as the backend has been failing, which doubles the wait each time.
-func (c *Conn) pacedWaitLocked() time.Duration {
-	longest := cmp.Or(c.group.rule.RedialInterval, backoff.DefaultConfig.MaxDelay)
-	return jitter(min(max(time.Since(c.redial.failingSince), minPacedWait), longest))
+// pacedWaitLocked returns as long as the server has been failing, which doubles the wait each time.
+func (s *Server) pacedWaitLocked() time.Duration {
+	longest := cmp.Or(s.pool.rule.RedialInterval, backoff.DefaultConfig.MaxDelay)
+	return jitter(min(max(time.Since(s.redial.failingSince), minPacedWait), longest))
 }
 
 // jitter takes off up to a fifth, so that clients do not dial together.
 func jitter(wait time.Duration) time.Duration { return wait - rand.N(wait/5+1) }
 
-// pace drops the child, and dials after wait, once the group's budget allows.
-func (c *Conn) pace(when dropRule, wait time.Duration) {
-	if !c.dropChild(when) {
-		return // An attempt is under way, and it may be a slow handshake.
-	}
-	g := c.group
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	c.stopRedialLocked()
-	c.redial.paced = true
-	c.afterLocked(wait, func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.due = append(g.due, c)
-		if !g.pacing {
-			g.keepPaceLocked()
+// paceLocked drops the current child, and dials again after wait, once the budget allows.
+func (s *Server) paceLocked(wait time.Duration) {
+	p := s.pool
+	s.dropCurrentLocked()
+	s.stopRedialLocked()
+	s.redial.paced, s.redial.waiting = true, true
+	s.redial.timer.set(p, wait, func() {
+		p.budget.due = append(p.budget.due, s)
+		if !p.budget.gap.isSet() {
+			p.keepPaceLocked()
 		}
 	})
 }
 
-// keepPaceLocked dials one due connection after each gap, until none is left.
-func (g *Group) keepPaceLocked() {
-	g.pacing = g.wakeNextLocked()
-	if g.pacing {
-		time.AfterFunc(pacedGap, func() {
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			g.keepPaceLocked()
-		})
+// keepPaceLocked dials one due server after each gap, until none is left.
+func (p *Pool) keepPaceLocked() {
+	if p.dialNextDueLocked() {
+		p.budget.gap.set(p, pacedGap, p.keepPaceLocked)
 	}
 }
 
-// wakeNextLocked dials the connection that has been due for longest, if there is one.
-func (g *Group) wakeNextLocked() bool {
-	for len(g.due) > 0 {
-		c := g.due[0]
-		g.due[0], g.due = nil, g.due[1:]
-		if c.slot != routing.None {
-			go c.wake()
+// dialNextDueLocked dials the server that has been due for longest, if there is one.
+func (p *Pool) dialNextDueLocked() bool {
+	for len(p.budget.due) > 0 {
+		s := p.budget.due[0]
+		p.budget.due[0], p.budget.due = nil, p.budget.due[1:]
+		if s.redial.waiting {
+			s.redial.waiting = false
+			s.dialLocked()
 			return true
 		}
 	}
 	return false
 }
 
-// afterLocked sets the connection's one redial timer.
-func (c *Conn) afterLocked(wait time.Duration, do func()) {
-	if c.redial.timer != nil {
-		c.redial.timer.Stop()
-	}
-	if c.slot != routing.None {
-		// A timer of zero can crash the race detector under testing/synctest (golang/go#78156).
-		c.redial.timer = time.AfterFunc(max(wait, time.Nanosecond), do)
-	}
-}
-
-func (c *Conn) stopRedialLocked() {
-	r := &c.redial
-	if r.timer != nil {
-		r.timer.Stop()
-	}
-	if r.unpaced {
-		r.unpaced = false
-		c.group.unpaced--
+func (s *Server) stopRedialLocked() {
+	s.redial.timer.stop()
+	if s.redial.unpaced {
+		s.redial.unpaced = false
+		s.pool.budget.unpaced--
 	}
 }
 
 // endRedialsLocked forgets a run of failures, unless the server may hang up again.
-func (c *Conn) endRedialsLocked() {
-	c.stopRedialLocked()
-	if c.redial.shortLives > 1 {
+func (s *Server) endRedialsLocked() {
+	s.stopRedialLocked()
+	if s.redial.shortLives > 1 {
 		return
 	}
-	if c.redial.paced {
-		// The outage may be over, so each success earns two dials beyond the budget.
+	if s.redial.paced {
+		// The outage may be over, so each success allows two dials beyond the budget.
 		// A large fleet is then back in a few round trips.
-		c.group.wakeNextLocked()
-		c.group.wakeNextLocked()
+		s.pool.dialNextDueLocked()
+		s.pool.dialNextDueLocked()
 	}
-	c.redial = redial{shortLives: c.redial.shortLives}
+	s.redial = redial{shortLives: s.redial.shortLives}
 }

@@ -41,12 +41,14 @@ type Balancer struct {
 	counters traffic.Pool
 	dns      *dnsRefresher // nil unless the resolver is grpc-go's dns
 
-	// mu guards the rest and the connections' states, and keeps pickers in the order
-	// of those states. It is never held while calling a connection's child. gRPC's
-	// calls alone write table and warnings, so they may read them without mu.
+	// mu guards the rest, and keeps pickers in the order of the states that they show.
+	// The pool reports under its own mutex, so this one is never held while updating or
+	// closing the pool. gRPC's calls alone write table and warnings, so they may read
+	// them without mu.
 	mu          sync.Mutex
 	table       *table
-	counts      routing.Counts
+	counts      routing.Counts // of the table's states
+	silent      map[int]bool   // the backends among counts' connecting ones that have gone silent
 	warnings    []string
 	updates     Updates
 	recent      traffic.Recent
@@ -70,7 +72,7 @@ func New(name string, cc balancer.ClientConn, opts balancer.BuildOptions) *Balan
 		name:     name,
 		target:   target,
 		channel:  rpc.Channel{Target: target, ID: opts.ChannelzParent},
-		conns:    conns.NewGroup(open, b, &b.mu, cc, opts),
+		conns:    conns.NewPool(cc, opts, b.statesChanged),
 		recorder: traffic.NewRecorder(cc.MetricsRecorder(), opts.Target.String()),
 	}
 	if _, hasPassword := opts.Target.URL.User.Password(); hasPassword {
@@ -113,65 +115,53 @@ func (b *Balancer) UpdateClientConnState(state balancer.ClientConnState) error {
 	b.logNewWarnings(&plan)
 	b.noteSplit(state.ResolverState)
 	next := b.table.next(plan, &b.counters)
-	departed := b.table.departedIn(next)
 	info := resolverinfo.Get(state.ResolverState)
 
-	b.mu.Lock()
-	if len(next.slots) > 0 && !maps.Equal(next.layout.Rings, b.table.layout.Rings) {
-		b.updates.Rebuilds++
-		b.updates.RebuildTime += rebuildTime
-		b.recorder.Rebuilt()
-	}
-	b.warnings = slices.Concat(plan.configWarnings, plan.listWarnings, info.Warnings)
-	var remaining resolverErrors
-	if info.WhyEmpty != "" {
-		remaining.resolverErr = errors.New(info.WhyEmpty)
-	}
-	b.resolverErrors.Store(&remaining)
-	b.installLocked(next, departed)
-	b.mu.Unlock()
-
-	// Picks have moved on by now, so none is left waiting on a closed child.
-	for _, conn := range departed {
-		conn.Close()
-	}
-	for i := range next.slots {
-		if conn := next.slots[i].conn; conn != nil {
-			conn.SetAddresses(next.members[i].Addresses)
-			if !next.isLazy() {
-				conn.Dial()
-			}
-		}
-	}
+	b.conns.Update(next.layout.Default, next.entries(), func(all []conns.Status) (dial []int) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.noteUpdateLocked(next, info, rebuildTime)
+		return b.installLocked(next, all)
+	})
 	if len(next.slots) == 0 {
 		return fmt.Errorf("%s: %w: %w", b.name, errNoBackends, balancer.ErrBadResolverState)
 	}
 	return nil
 }
 
-func (b *Balancer) installLocked(next *table, departed []*conns.Conn) {
-	for _, conn := range departed {
-		conn.RetireLocked()
+// noteUpdateLocked keeps what reports and errors will say of the update that made next.
+func (b *Balancer) noteUpdateLocked(next *table, info resolverinfo.Info, rebuildTime time.Duration) {
+	if len(next.slots) > 0 && !maps.Equal(next.layout.Rings, b.table.layout.Rings) {
+		b.updates.Rebuilds++
+		b.updates.RebuildTime += rebuildTime
+		b.recorder.Rebuilt()
 	}
+	b.warnings = slices.Concat(next.configWarnings, next.listWarnings, info.Warnings)
+	var remaining resolverErrors
+	if info.WhyEmpty != "" {
+		remaining.resolverErr = errors.New(info.WhyEmpty)
+	}
+	b.resolverErrors.Store(&remaining)
+}
+
+// installLocked swaps in a table, whose servers are in the given states. It returns what publishLocked does.
+func (b *Balancer) installLocked(next *table, all []conns.Status) (dial []int) {
 	previous := b.table
-	b.table = next
-	b.counts = routing.Counts{}
-	b.conns.ConfigureLocked(next.layout.Default)
+	b.table, b.counts, b.silent = next, routing.Counts{}, make(map[int]bool)
 	for i := range next.slots {
-		if conn := next.slots[i].conn; conn != nil {
-			conn.PlaceLocked(i, &next.pickData[i].Handle, next.slots[i].results)
-		}
-		b.counts.Add(next.layout, i, next.mirrorLocked(i), 1)
+		next.states[i].Store(uint32(routing.MarkedDown)) // It stays so if it has no server.
+		b.counts.Add(next.layout, i, routing.MarkedDown, 1)
 	}
+	b.storeStatesLocked(all)
 	if !next.layout.RetriesElsewhere {
 		b.lacksDialOptions.Store(false)
 	}
 	if next.routesLike(&previous.plan) {
 		b.publishResolverErrorsLocked()
-		return
+		return nil
 	}
 	b.restartRecentLocked()
-	b.PublishLocked()
+	return b.publishLocked()
 }
 
 // refuse leaves the last good ring serving.
@@ -202,9 +192,7 @@ func (b *Balancer) Close() {
 		return
 	}
 	unregister(b)
-	empty := newTable(emptyPlan(), b.conns)
-	departed := b.table.departedIn(empty)
-	b.installLocked(empty, departed)
+	b.installLocked(newTable(emptyPlan(), b.conns), nil)
 	b.outdateViewsLocked()
 	close(last.replaced)
 	if b.atClose != nil {
@@ -214,9 +202,7 @@ func (b *Balancer) Close() {
 
 	b.repick.stop()
 	b.stop()
-	for _, conn := range departed {
-		conn.Close()
-	}
+	b.conns.Close()
 }
 
 // UpdateSubConnState is not called, since pick_first uses state listeners.

@@ -21,7 +21,7 @@ func (b *Balancer) channelStateLocked() connectivity.State {
 		return connectivity.Ready
 	case failed > 1 && b.table.isLazy():
 		return connectivity.TransientFailure
-	case idle > 0, b.counts.Of(routing.ConnectingInGrace) > 0, b.expectedLocked() > 0:
+	case idle > 0, b.expectedLocked() > 0:
 		return connectivity.Connecting
 	default:
 		return connectivity.TransientFailure
@@ -30,9 +30,7 @@ func (b *Balancer) channelStateLocked() connectivity.State {
 
 // expectedLocked counts the backends that are connecting, less those that fell silent.
 // Those may be frozen, and priority would wait 10 s for one before it failed over.
-func (b *Balancer) expectedLocked() int {
-	return max(b.counts.Connecting()-b.conns.SilentLocked(), 0)
-}
+func (b *Balancer) expectedLocked() int { return b.counts.Connecting() - len(b.silent) }
 
 // A demand is the key for which a lazy channel last dialled.
 type demand struct {
@@ -48,38 +46,39 @@ func (p *picker) dial(d *routing.Decision, method string) {
 		// Each call in a burst would ask for a different backend, and one will do.
 		return
 	}
-	p.table.slots[d.Connect].conn.RequestDial()
+	p.table.slots[d.Connect].server.RequestDial()
 }
 
 // manyFailures is how many backends must have failed, with none ready, before a
 // lazy channel dials several at a time.
 const manyFailures = 8
 
-// keepConnectedLocked has a lazy channel dial until one backend is ready. A parent
+// backendsToDialLocked has a lazy channel dial until one backend is ready. A parent
 // sends no calls to a child that is idle or has failed (gRFC A61), and gRPC drops
 // a conn.Connect() that comes before the first list.
 //
 // It takes the backends that the last call to dial would need next, so that a
 // failed owner costs one more connection and not two.
-func (b *Balancer) keepConnectedLocked() {
+func (b *Balancer) backendsToDialLocked() (dial []int) {
 	wanted := 1
 	if failed := b.counts.Of(routing.Failed); failed >= manyFailures {
 		// Doubling lets a call learn in a few round trips that a whole fleet is down.
 		wanted = failed
 	}
 	if b.counts.Of(routing.Idle) == 0 || b.counts.Of(routing.Ready) > 0 || b.expectedLocked() > wanted/2 {
-		return
+		return nil
 	}
 	b.lastDemand.CompareAndSwap(nil, &demand{hash: rand.Uint32()})
 	last, fleet := b.lastDemand.Load(), b.table.fleet(b.counts)
 	for i := range fleet.Order(fleet.ForMethod(last.method), nil, last.hash) {
 		if fleet.State(i) == routing.Idle {
-			b.table.slots[i].conn.DialLocked()
+			dial = append(dial, i)
 		}
-		if b.expectedLocked() >= wanted {
-			return
+		if b.expectedLocked()+len(dial) >= wanted {
+			break
 		}
 	}
+	return dial
 }
 
 // ExitIdle has nothing to do, since even a lazy channel keeps one backend connected.

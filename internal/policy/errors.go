@@ -136,5 +136,5 @@ func (e *unavailableError) lastError(i int) string {
 	if e.fleet.State(i) == routing.MarkedDown {
 		return "the resolver has marked it down"
 	}
-	return e.table.slots[i].conn.History().LastError
+	return e.table.slots[i].server.History().LastError
 }

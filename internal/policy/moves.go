@@ -58,7 +58,7 @@ func (p *picker) hasMoved(a *rpc.Attempt, method string) (to routing.Route, move
 		own = i
 	}
 	if state == routing.Idle {
-		p.table.slots[own].conn.RequestDial()
+		p.table.slots[own].server.RequestDial()
 	}
 	// Whether it comes back decides where the stream should go.
 	if state == routing.Idle || state == routing.ConnectingInGrace {
@@ -72,7 +72,7 @@ func (p *picker) hasMoved(a *rpc.Attempt, method string) (to routing.Route, move
 	}
 	to = p.fleet.RouteOf(a.Key, &d)
 	switch {
-	case state != routing.MarkedDown && p.table.slots[own].conn.Number() != a.Connection:
+	case state != routing.MarkedDown && !p.table.slots[own].server.HasConnection(a.Connection):
 		// A new connection may be to a new process, which cannot be told from here.
 		return to, true
 	case d.Verdict == routing.Go && d.Backend == own && p.fleet.Members[own].Status == attr.Draining:

@@ -26,7 +26,7 @@ func (p *picker) outOfPatience(ctx context.Context, i int) bool {
 		return false
 	}
 	clock := p.conns.Clock
-	waitBegan := max(p.table.slots[i].conn.ConnectingSince(), p.readySince)
+	waitBegan := max(p.table.slots[i].server.ConnectingSince(), p.readySince)
 	half := max(clock.At(deadline)/2-waitBegan/2, 0)
 	// Rounding down, by a quarter at most, lets many calls share one new picker.
 	grain := time.Duration(1) << max(bits.Len64(uint64(half))-3, 0)

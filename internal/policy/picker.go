@@ -23,7 +23,7 @@ type shared struct {
 	name     string // of the policy
 	target   string // less any password
 	channel  rpc.Channel
-	conns    *conns.Group
+	conns    *conns.Pool
 	recorder *traffic.Recorder
 
 	resolverErrors   atomic.Pointer[resolverErrors] // never nil
@@ -153,7 +153,7 @@ func (p *picker) send(rule *routing.Rule, d *routing.Decision, _ []string) balan
 		result.Metadata = p.table.members[d.Backend].CallMetadata
 	}
 	if p.fleet.BoundsLoad {
-		result.Done = p.table.slots[d.Backend].conn.CountCall()
+		result.Done = p.table.slots[d.Backend].server.CountCall()
 	}
 	return result
 }
@@ -180,7 +180,7 @@ func (p *picker) newAttempt(d *routing.Decision, key string, tried *rpc.Attempt)
 		Route:      p.fleet.RouteOf(key, d),
 		Instance:   p.id,
 		Server:     p.table.members[d.Backend].AddressSet,
-		Connection: p.table.slots[d.Backend].conn.Number(),
+		Connection: p.table.slots[d.Backend].server.Connection(),
 		FirstReady: p.table.members[d.FirstReady].AddressSet,
 		ToDraining: p.table.members[d.Backend].Status == attr.Draining,
 	}

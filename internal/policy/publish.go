@@ -3,27 +3,56 @@ package policy
 import (
 	"google.golang.org/grpc/balancer"
 
+	"github.com/grpchash/grpchash/internal/conns"
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// SetStateLocked implements conns.Owner.
-func (b *Balancer) SetStateLocked(slot int) {
-	b.holdViewsLocked() // Pickers share the table, so they see the new state at once.
-	t := b.table
-	b.counts.Add(t.layout, slot, routing.State(t.states[slot].Load()), -1)
-	b.counts.Add(t.layout, slot, t.mirrorLocked(slot), 1)
+// statesChanged is the pool's [conns.Report].
+func (b *Balancer) statesChanged(changed []conns.Status) (dial []int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.picker.Load() == nil:
+		return nil
+	case b.storeStatesLocked(changed):
+		return b.publishLocked()
+	default:
+		b.republishLocked() // Keys go where they did, but streams may have lost a connection.
+		return nil
+	}
 }
 
-// ReadyLocked implements conns.Owner.
-func (b *Balancer) ReadyLocked() int { return b.counts.Of(routing.Ready) }
+// storeStatesLocked writes servers' states to the table, and reports whether any is new.
+func (b *Balancer) storeStatesLocked(changed []conns.Status) (anyNew bool) {
+	b.holdViewsLocked() // Pickers share the table, so they see each state at once.
+	t := b.table
+	for _, status := range changed {
+		i := status.Index
+		state := t.layout.StateOf(i, status.State)
+		old := routing.State(t.states[i].Swap(uint32(state)))
+		b.counts.Add(t.layout, i, old, -1)
+		b.counts.Add(t.layout, i, state, 1)
+		anyNew = anyNew || state != old
+		if status.Silent && state.IsConnecting() {
+			b.silent[i] = true
+		} else {
+			delete(b.silent, i)
+		}
+	}
+	return anyNew
+}
 
-// PublishLocked publishes a picker that may route differently. It implements conns.Owner.
-func (b *Balancer) PublishLocked() {
+// publishLocked publishes a picker that may route differently. If a lazy channel must
+// first dial some backends, it returns those instead, and the pool reports again.
+func (b *Balancer) publishLocked() (dial []int) {
 	b.holdViewsLocked()
-	b.keepConnectedLocked()
+	if dial := b.backendsToDialLocked(); len(dial) > 0 {
+		return dial
+	}
 	b.recorder.SetBackends(&b.counts)
 	b.republishLocked()
 	b.outdateViewsLocked()
+	return nil
 }
 
 // publishResolverErrorsLocked shows the latest errors of the resolver, or that they are over.

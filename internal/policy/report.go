@@ -140,13 +140,13 @@ func backendReports(t *table, fleet *routing.Fleet, counts []traffic.BackendCoun
 	for i, s := range t.slots {
 		reports[i] = BackendReport{
 			Backend:       t.members[i],
-			History:       s.conn.History(),
+			History:       s.server.History(),
 			State:         fleet.State(i),
 			Share:         shares[i],
 			Joined:        s.joined,
 			BackendCounts: counts[i],
 			Streak:        s.results.Streak(),
-			InFlight:      s.conn.InFlight(),
+			InFlight:      s.server.InFlight(),
 		}
 		reports[i].Silences, reports[i].LastSilence = s.results.Silences()
 	}

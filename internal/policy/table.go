@@ -14,7 +14,7 @@ import (
 // its states and handles change. Its slices are indexed like the plan's members.
 type table struct {
 	plan
-	group *conns.Group
+	pool *conns.Pool
 
 	slots    []slot
 	states   []atomic.Uint32 // each backend's routing.State
@@ -26,8 +26,8 @@ type table struct {
 
 // A slot joins an identity to the server that holds it for now.
 type slot struct {
-	conn    *conns.Conn // nil if the resolver has marked it down
-	joined  time.Time   // when the channel first saw the identity
+	server  *conns.Server // nil if the resolver has marked it down
+	joined  time.Time     // when the channel first saw the identity
 	results *traffic.ResultCounter
 }
 
@@ -40,11 +40,11 @@ type pickData struct {
 }
 
 // newTable returns a table whose slots are empty.
-func newTable(p plan, group *conns.Group) *table {
+func newTable(p plan, pool *conns.Pool) *table {
 	n := len(p.members)
 	return &table{
 		plan:     p,
-		group:    group,
+		pool:     pool,
 		slots:    make([]slot, n),
 		states:   make([]atomic.Uint32, n),
 		pickData: make([]pickData, n),
@@ -53,9 +53,9 @@ func newTable(p plan, group *conns.Group) *table {
 }
 
 // next returns the table that follows t. It keeps each identity's counters, and
-// each connection whose server is still listed, under any identity.
+// each server that is still listed, under any identity.
 func (t *table) next(p plan, counters *traffic.Pool) *table {
-	next := newTable(p, t.group)
+	next := newTable(p, t.pool)
 	now := time.Now()
 	for i, member := range p.members {
 		s := &next.slots[i]
@@ -70,9 +70,9 @@ func (t *table) next(p plan, counters *traffic.Pool) *table {
 			continue
 		}
 		if kept, ok := t.byServer[member.AddressSet]; ok {
-			s.conn = t.slots[kept].conn
+			s.server = t.slots[kept].server
 		} else {
-			s.conn = t.group.NewConn(member.Addresses)
+			s.server = t.pool.NewServer()
 		}
 		next.byServer[member.AddressSet] = i
 		next.hasCallMetadata = next.hasCallMetadata || member.CallMetadata != nil
@@ -80,25 +80,19 @@ func (t *table) next(p plan, counters *traffic.Pool) *table {
 	return next
 }
 
-// departedIn returns t's connections that next does not keep.
-func (t *table) departedIn(next *table) (departed []*conns.Conn) {
-	for server, i := range t.byServer {
-		if _, kept := next.byServer[server]; !kept {
-			departed = append(departed, t.slots[i].conn)
+// entries returns the table's servers as the pool takes them.
+func (t *table) entries() []conns.Entry {
+	entries := make([]conns.Entry, len(t.slots))
+	for i, s := range t.slots {
+		entries[i] = conns.Entry{
+			Server:    s.server,
+			Addresses: t.members[i].Addresses,
+			TakesKeys: t.layout.StateOf(i, routing.Ready) == routing.Ready,
+			Handle:    &t.pickData[i].Handle,
+			Observer:  s.results,
 		}
 	}
-	return departed
-}
-
-// mirrorLocked shows picks the state of slot i, and returns it.
-func (t *table) mirrorLocked(i int) routing.State {
-	var state routing.State
-	if conn := t.slots[i].conn; conn != nil {
-		state = conn.StateLocked()
-	}
-	state = t.layout.StateOf(i, state)
-	t.states[i].Store(uint32(state))
-	return state
+	return entries
 }
 
 func (t *table) fleet(counts routing.Counts) routing.Fleet {
@@ -106,7 +100,7 @@ func (t *table) fleet(counts routing.Counts) routing.Fleet {
 }
 
 // InFlight implements routing.Load.
-func (t *table) InFlight() int64 { return t.group.InFlight() }
+func (t *table) InFlight() int64 { return t.pool.InFlight() }
 
 // InFlightOn implements routing.Load.
-func (t *table) InFlightOn(i int) int64 { return t.slots[i].conn.InFlight() }
+func (t *table) InFlightOn(i int) int64 { return t.slots[i].server.InFlight() }

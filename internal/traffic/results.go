@@ -46,9 +46,6 @@ func (c *ResultCounter) AttemptEnded(code codes.Code) {
 	}
 }
 
-// AttemptFailed is AttemptEnded.
-func (c *ResultCounter) AttemptFailed(code codes.Code) { c.AttemptEnded(code) }
-
 func (c *ResultCounter) countFailure(codeIndex int) {
 	c.failed[codeIndex].Add(1)
 	c.lastCode.Store(uint32(serverCodes[codeIndex]))

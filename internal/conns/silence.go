@@ -1,0 +1,115 @@
+package conns
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/grpchash/grpchash/internal/routing"
+)
+
+// failAfter is how long a server must have been silent before it fails for want of a
+// second connection. One that has only paused may refuse a client that has one already.
+const failAfter = 20 * time.Second
+
+// A silence begins when the connection that calls use has answered nothing for the
+// timeout. That connection is set aside, and a second one becomes current. The silence
+// ends in one of three ways:
+//
+//   - The first connection speaks. The server had only paused, and calls go back to it.
+//   - The second is ready. The first is probably dead, and no key has to move.
+//   - The first ends. The server is then connecting, or has failed, like any other.
+//
+// Until then the server is frozen or cut off, and counts as connecting.
+type silence struct {
+	underWay bool
+	// excuse is set until failAfter has passed, and failure is what it has excused.
+	excuse  timer
+	failure error
+}
+
+func (s *Server) beginSilenceLocked() {
+	first := s.current
+	if first.connection == nil {
+		return // It has just ended, as its child is about to report.
+	}
+	timeout := stepsInTimeout * s.pool.step()
+	unanswered := fmt.Errorf("the connection answered nothing for %v", timeout.Round(time.Millisecond))
+	s.noteErrorLocked(unanswered)
+	(*s.observer.Load()).WentSilent()
+	s.silence.underWay = true
+	s.silence.excuse.set(s.pool, failAfter-timeout, func() {
+		if s.silence.failure != nil || s.current == nil {
+			s.setStateLocked(s.onFailureLocked(cmp.Or(s.silence.failure, unanswered)))
+		}
+	})
+
+	first.connection.displaced = true
+	s.makeCurrentLocked(s.chooseSecondLocked())
+	s.setStateLocked(s.startSilentGraceLocked())
+	if s.current == nil {
+		s.dialLocked()
+	} else {
+		s.followCurrentLocked()
+	}
+	// An answer that came while the connection was still being watched was not passed on.
+	if !first.connection.isUnanswered() {
+		s.asideAnsweredLocked(first)
+	}
+}
+
+// holdsBackSecondLocked reports whether a new connection that is ready must wait a
+// step. A server that resumes answers both connections at once, and the first should win.
+func (s *Server) holdsBackSecondLocked() bool {
+	ch := s.current
+	wait := s.pool.step() - time.Since(ch.greetedAt)
+	if !s.silence.underWay || ch.connection.used || wait <= 0 {
+		return false
+	}
+	ch.timer.set(s.pool, wait, func() {
+		if ch.connection != nil {
+			s.followCurrentLocked()
+		}
+	})
+	return true
+}
+
+// putsOffFailureLocked reports whether it is too early to fail the server for err. A
+// failure on a connection that was greeted is the server's own word on its health.
+func (s *Server) putsOffFailureLocked(err error) bool {
+	if !s.silence.excuse.isSet() || s.current != nil && s.current.connection != nil {
+		return false
+	}
+	s.silence.failure = err
+	return true
+}
+
+// resumeLocked ends any silence, and moves calls to a child that has just spoken.
+func (s *Server) resumeLocked(ch *child) {
+	s.stopRedialLocked()
+	s.redial = redial{}
+	s.endSilenceLocked()
+	s.makeCurrentLocked(ch)
+	s.followCurrentLocked()
+}
+
+// reviewSilenceLocked is told that a connection aside has ended or has been given up.
+func (s *Server) reviewSilenceLocked() {
+	if !s.silence.underWay {
+		return
+	}
+	if failure := s.silence.failure; len(s.aside) == 0 {
+		s.endSilenceLocked()
+		if failure != nil && s.state != routing.Failed {
+			s.setStateLocked(s.onFailureLocked(failure))
+		}
+	}
+	if s.current == nil {
+		s.dialLocked() // There may be room now.
+	}
+}
+
+func (s *Server) endSilenceLocked() {
+	s.silence.excuse.stop()
+	s.silence = silence{}
+}
