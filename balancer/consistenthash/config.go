@@ -63,9 +63,9 @@ type Config struct {
 	// ConnectGrace is how long a connecting backend keeps its calls waiting
 	// before they go to the next. The default is 500 ms; negative means none.
 	ConnectGrace time.Duration
-	// SilenceTimeout is how long a connection with calls waiting may answer nothing,
-	// not even a health check, before it is replaced. The default is 1.5 s;
-	// negative means never.
+	// SilenceTimeout is how long a connection with calls waiting may send nothing,
+	// though it is asked for a sign of life, before calls leave it. The default is
+	// 1.5 s; negative turns the watchdog off.
 	SilenceTimeout time.Duration
 	// RedialInterval is the longest wait before a failed backend is dialled again,
 	// within 100 dials a second for the channel. The default is 5 s; negative
