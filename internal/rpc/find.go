@@ -1,7 +1,10 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -14,27 +17,61 @@ import (
 
 const (
 	viewOfPrefix = "consistenthash.ViewOf: "
-	policyName   = "consistent_hash"
+	// maxProbes lets one search in 100,000 fail where a tenth of all calls are aborted.
+	maxProbes = 5
+	// maxDelayedProbes is more than one, since a busy machine can delay any.
+	maxDelayedProbes = 2
 )
+
+// ErrAnotherPolicy is the error of a probe that another policy gave a connection.
+var ErrAnotherPolicy = status.Error(codes.FailedPrecondition, viewOfPrefix+
+	`"consistent_hash" is not the policy in use: the channel's service config, or a parent policy, gives its calls to another policy`)
+
+// An InterceptedError is the error of a probe that met no picker, because an interceptor
+// or an xDS route or filter ended or delayed it. It says nothing of the channel's policy.
+type InterceptedError struct {
+	status  *status.Status
+	delayed bool
+}
+
+func (e *InterceptedError) Error() string { return e.status.String() }
+
+// GRPCStatus makes it a status error.
+func (e *InterceptedError) GRPCStatus() *status.Status { return e.status }
 
 // FindInstance returns the ID of the policy instance that picks for a method of
 // conn. With no method, it waits for the resolver whatever the service config says.
-func FindInstance(ctx context.Context, conn *grpc.ClientConn, fullMethod string) (uint64, error) {
-	if fullMethod == "" {
-		return sendProbe(ctx, conn, ProbeMethod, grpc.WaitForReady(true))
+// If patience is not zero, it gives up on a probe that is intercepted for that long.
+func FindInstance(ctx context.Context, conn *grpc.ClientConn, fullMethod string, patience time.Duration) (uint64, error) {
+	for probes := 1; ; probes++ {
+		id, err := probeFor(ctx, conn, fullMethod, patience)
+		e, intercepted := errors.AsType[*InterceptedError](err)
+		if !intercepted || probes == maxProbes || e.delayed && probes >= maxDelayedProbes {
+			return id, err
+		}
 	}
+}
+
+// probeFor sends a probe that is routed, and waits for ready, as a call of the method would.
+func probeFor(ctx context.Context, conn *grpc.ClientConn, fullMethod string, patience time.Duration) (uint64, error) {
 	// A probe shows in users' metrics as a failed call, so it has the real name only where routes need it.
 	name := ProbeMethod
-	if routing.IsXDS(conn.Target()) {
+	if fullMethod != "" && routing.IsXDS(conn.Target()) {
 		name = fullMethod
 	}
-	if waits := conn.GetMethodConfig(fullMethod).WaitForReady; waits != nil {
-		return sendProbe(ctx, conn, name, grpc.WaitForReady(*waits))
+	send := func(opts ...grpc.CallOption) (uint64, error) {
+		return sendProbe(ctx, conn, &Probe{Target: conn.Target(), Method: name}, patience, opts...)
 	}
-	id, err := sendProbe(ctx, conn, name)
+	if fullMethod == "" {
+		return send(grpc.WaitForReady(true))
+	}
+	if waits := conn.GetMethodConfig(fullMethod).WaitForReady; waits != nil {
+		return send(grpc.WaitForReady(*waits))
+	}
+	id, err := send()
 	// A channel has no service config until its resolver has answered or failed.
 	if waits := conn.GetMethodConfig(fullMethod).WaitForReady; status.Code(err) == codes.Unavailable && waits != nil && *waits {
-		return sendProbe(ctx, conn, name, grpc.WaitForReady(true))
+		return send(grpc.WaitForReady(true))
 	}
 	return id, err
 }
@@ -42,49 +79,60 @@ func FindInstance(ctx context.Context, conn *grpc.ClientConn, fullMethod string)
 // probing is the context key that marks a probe of one channel.
 type probing struct{ conn *grpc.ClientConn }
 
-func sendProbe(ctx context.Context, conn *grpc.ClientConn, method string, opts ...grpc.CallOption) (uint64, error) {
+// sendProbe returns the ID of the instance that answered the probe.
+func sendProbe(ctx context.Context, conn *grpc.ClientConn, probe *Probe, patience time.Duration, opts ...grpc.CallOption) (uint64, error) {
 	if ctx.Value(probing{conn}) != nil {
-		return 0, status.Error(codes.FailedPrecondition, viewOfPrefix+"an interceptor called it for its own call to "+method)
+		return 0, status.Error(codes.FailedPrecondition, viewOfPrefix+"an interceptor called it for its own call to "+probe.Method)
 	}
 	values := *ValuesFrom(ctx)
-	values.Probe = &Probe{Target: conn.Target(), Method: method}
+	values.Probe = probe
 	callCtx, cancel := context.WithCancel(context.WithValue(values.Attach(ctx), probing{conn}, true))
 	defer cancel()
+	g := &guard{Context: callCtx, probe: probe}
+	if patience > 0 {
+		defer time.AfterFunc(patience, func() {
+			if !g.begun.Load() {
+				cancel()
+			}
+		}).Stop()
+	}
+
 	// It is a server stream because interceptors that retry refuse client streams.
-	stream, err := conn.NewStream(overdueContext{callCtx}, &grpc.StreamDesc{ServerStreams: true}, method, opts...)
-	if err == nil {
+	stream, err := conn.NewStream(g, &grpc.StreamDesc{ServerStreams: true}, probe.Method, append(g.callOptions(), opts...)...)
+	if err == nil && !g.begun.Load() {
 		// An interceptor has put off opening the stream.
 		_ = stream.CloseSend()
 		_, err = stream.Header()
 	}
-	if id := values.Probe.Found(); id != 0 {
+	if id := probe.Found(); id != 0 {
 		return id, nil
 	}
-	return 0, whyNotFound(ctx, conn, method, status.Convert(err))
+	return 0, whyNotFound(ctx, conn, g, err)
 }
 
-func whyNotFound(ctx context.Context, conn *grpc.ClientConn, method string, ended *status.Status) error {
+// whyNotFound says no more than the end of a probe proves.
+func whyNotFound(ctx context.Context, conn *grpc.ClientConn, g *guard, err error) error {
+	code, cause := status.Code(err), status.Convert(err).Message()
+	if code == codes.OK || code == codes.Unknown {
+		code, cause = codes.FailedPrecondition, cmp.Or(cause, "it gave no error")
+	}
 	switch {
 	case conn.GetState() == connectivity.Shutdown:
 		return status.Error(codes.Canceled, viewOfPrefix+"the channel is closed")
+	case g.metAnotherPolicy(err):
+		return ErrAnotherPolicy
 	case ctx.Err() != nil:
-		const cause = "the resolver has given no list yet, or the channel uses another policy that has no backend ready: "
-		return status.Error(status.FromContextError(ctx.Err()).Code(), viewOfPrefix+cause+ended.Message())
-	case ended.Code() == codes.DeadlineExceeded:
-		const cause = "%q is not the policy in use: the channel's service config, or a parent policy, gives its calls to another policy"
-		return status.Errorf(codes.FailedPrecondition, viewOfPrefix+cause, policyName)
-	case ended.Code() == codes.Unavailable && routing.IsXDS(conn.Target()) && method == ProbeMethod:
-		return status.Errorf(codes.Unavailable, viewOfPrefix+"%s; on an xds target routes go by method, so use ViewOfMethod", ended.Message())
-	case ended.Code() == codes.Unavailable:
-		return status.Error(codes.Unavailable, viewOfPrefix+ended.Message())
-	default:
-		const cause = "the channel uses another policy than %q, or an interceptor refused the call to %s: %v"
-		return status.Errorf(codes.FailedPrecondition, viewOfPrefix+cause, policyName, method, ended.Err())
+		const causes = "the resolver may have given no list yet, another policy may have no backend ready, or the probe was delayed: "
+		return status.Error(status.FromContextError(ctx.Err()).Code(), viewOfPrefix+causes+cause)
 	}
+
+	if code == codes.Unavailable && routing.IsXDS(conn.Target()) && g.probe.Method == ProbeMethod {
+		cause += "; on an xds target routes go by method, so use ViewOfMethod"
+	}
+	message := fmt.Sprintf("%sits probe, a call to %s, ended before it met the policy", viewOfPrefix, g.probe.Method)
+	if delayed := g.Err() != nil; delayed || !g.begun.Load() {
+		message += ", as when an interceptor, a route or an injected fault stops it: "
+		return &InterceptedError{status: status.New(code, message+cause), delayed: delayed}
+	}
+	return status.Error(code, message+": "+cause)
 }
-
-// An overdueContext keeps a probe from the server that another policy picks for
-// it. It has a deadline that has passed, which gRPC checks only as it sends.
-type overdueContext struct{ context.Context }
-
-func (overdueContext) Deadline() (time.Time, bool) { return time.Unix(0, 0), true }

@@ -35,6 +35,7 @@ type mesh struct {
 	conn      *grpc.ClientConn
 	snapshots cache.SnapshotCache
 	version   int
+	filters   string                 // HTTP filters before the router, each with a comma after it
 	rejection atomic.Pointer[string] // why the client last refused a resource
 }
 
@@ -142,7 +143,7 @@ func (m *mesh) serve(clusters ...cluster) {
 func (m *mesh) serveRoutes(routes []string, clusters ...cluster) {
 	const listener = `{"name":%q,"api_listener":{"api_listener":{
 		"@type":"type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
-		"http_filters":[{"name":"router",
+		"http_filters":[%s{"name":"router",
 			"typed_config":{"@type":"type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"}}],
 		"route_config":{"name":"routes","virtual_hosts":[{"name":"all","domains":["*"],"routes":[%s]}]}}}}`
 	resources := map[resource.Type][]types.Resource{}
@@ -150,7 +151,7 @@ func (m *mesh) serveRoutes(routes []string, clusters ...cluster) {
 		testkit.Must(m.t, protojson.Unmarshal([]byte(text), message))
 		resources[kind] = append(resources[kind], message)
 	}
-	add(resource.ListenerType, new(listenerpb.Listener), fmt.Sprintf(listener, m.name, strings.Join(routes, ",")))
+	add(resource.ListenerType, new(listenerpb.Listener), fmt.Sprintf(listener, m.name, m.filters, strings.Join(routes, ",")))
 	for _, c := range clusters {
 		add(resource.ClusterType, new(clusterpb.Cluster), c.resource)
 		add(resource.EndpointType, new(endpointpb.ClusterLoadAssignment), c.assignment())

@@ -122,10 +122,11 @@ func (m *mesh) wantNoDisagreement(instances int) {
 	}
 }
 
+const canaryRoute = `{"match":{"prefix":"/","headers":[{"name":"x-canary","present_match":true}]},"route":{"cluster":"canary"}}`
+
 func TestXDSViewFollowsARouteByHeader(t *testing.T) {
 	m, stable, canary := startMesh(t), testkit.StartServers(t, 2), testkit.StartServers(t, 1)
-	const byHeader = `{"match":{"prefix":"/","headers":[{"name":"x-canary","present_match":true}]},"route":{"cluster":"canary"}}`
-	m.serveRoutes([]string{byHeader, routeTo("/", "stable")},
+	m.serveRoutes([]string{canaryRoute, routeTo("/", "stable")},
 		clusterUnder("stable", customPolicy(`{}`), localityOf(stable...)),
 		clusterUnder("canary", customPolicy(`{}`), localityOf(canary...)))
 	m.wantViewOf(firstMethod, stable...)
