@@ -62,7 +62,7 @@ func TestNamesAChannelWithNothingUp(t *testing.T) {
 			outcome := "A call would fail now"
 			if statuses[1] == attr.Draining {
 				wantCause(t, causeUnavailable, "last resort")
-				outcome = "go to cache-"
+				outcome = "A call would now go to"
 			}
 			wantText(t, getPage(t, Handler(), "?key=k&tenant=acme&size=2"), outcome)
 		})
