@@ -10,7 +10,6 @@ import (
 	"sync"
 	"testing"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/experimental/stats"
@@ -193,15 +192,6 @@ func (sc *subConn) RegisterHealthListener(listener func(balancer.SubConnState)) 
 	sc.onHealth = listener
 	sc.queueLocked(listener, connectivity.Ready, nil)
 }
-
-// GetOrBuildProducer gives a caller whose every call is answered.
-func (*subConn) GetOrBuildProducer(builder balancer.ProducerBuilder) (balancer.Producer, func()) {
-	return builder.Build(answering{})
-}
-
-type answering struct{ grpc.ClientConnInterface }
-
-func (answering) Invoke(context.Context, string, any, any, ...grpc.CallOption) error { return nil }
 
 func (sc *subConn) Shutdown() {
 	sc.channel.mu.Lock()
