@@ -18,7 +18,9 @@ import (
 // measuring shows the page in frames of several widths, since Chromium's window
 // cannot be as narrow as a phone, and writes down what is cut off or broken.
 const measuring = `<!DOCTYPE html><pre></pre>
-<iframe src="page" width="375"></iframe><iframe src="page" width="880"></iframe><iframe src="page" width="1280"></iframe>
+<iframe src="page?key=celebrity&find=cache" width="375"></iframe>
+<iframe src="page?key=celebrity&find=cache" width="880"></iframe>
+<iframe src="page?key=celebrity&find=cache" width="1280"></iframe>
 <script>
 onload = () => {
   const faults = [];
@@ -53,16 +55,51 @@ func TestFitsAPhoneAndADesktop(t *testing.T) {
 	f.pick(t, 1000, everyFifth("celebrity"))
 	startFleet(t, `{}`, members[:2])
 
-	// The page's own headers forbid frames.
-	pages := map[string]string{"/": measuring, "/page": get(t, Handler(), "?key=celebrity&find=cache")}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(w, pages[r.URL.Path]) }))
+	if got := inChromium(t, measuring, Handler()); got != "all fits" {
+		t.Errorf("the browser found %q", got)
+	}
+}
+
+// tapping uses the page in a frame the size of a phone, and writes down each result that is out of sight.
+const tapping = `<!DOCTYPE html><pre></pre><iframe src="page" width="375" height="560"></iframe>
+<script>
+onload = async () => {
+  const frame = document.querySelector("iframe"), faults = [];
+  const labelled = text => [...frame.contentDocument.querySelectorAll("a, button")].find(e => e.textContent == text);
+  for (const [label, result] of [["Look up", ".answer strong"], ["Find", ".backends td"], ["Next", ".backends td"]]) {
+    await new Promise(loaded => { frame.onload = loaded; labelled(label).click(); });
+    await new Promise(laidOut => setTimeout(laidOut, 100));
+    const box = frame.contentDocument.querySelector(result).getBoundingClientRect();
+    if (box.top < 0 || box.bottom > frame.height) faults.push(label + " leaves its result at " + box.top + " px");
+  }
+  document.querySelector("pre").textContent = faults.join("; ") || "all in sight";
+};
+</script>`
+
+func TestAPhoneShowsTheResultOfATap(t *testing.T) {
+	testkit.Require(t, "chromium", "apt-get install chromium")
+	if got := inChromium(t, tapping, newModel(t, caches(60), 160)); got != "all in sight" {
+		t.Errorf("the browser found %q", got)
+	}
+}
+
+// inChromium runs a script that has the page in frames, and returns what it wrote.
+func inChromium(t *testing.T, script string, page http.Handler) string {
+	t.Helper()
+	mux := http.NewServeMux()
+	mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, script) })
+	mux.HandleFunc("/page", func(w http.ResponseWriter, r *http.Request) {
+		// Only the body is passed on, since the page's own headers forbid frames.
+		_, _ = request(page, http.MethodGet, r.URL.String()).Body.WriteTo(w)
+	})
+	server := httptest.NewServer(mux)
 	defer server.Close()
 
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server",
 		"--disable-background-networking", "--disable-component-update", "--disable-sync",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--user-data-dir=" + t.TempDir(), "--dump-dom", server.URL,
+		"--user-data-dir=" + t.TempDir(), "--virtual-time-budget=10000", "--dump-dom", server.URL,
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // Chromium will not start as root without it.
@@ -81,7 +118,5 @@ func TestFitsAPhoneAndADesktop(t *testing.T) {
 	if len(found) == 0 {
 		t.Fatalf("chromium did not load the page:\n%s", &log)
 	}
-	if got := textOf(found[0]); got != "all fits" {
-		t.Errorf("the browser found %q", got)
-	}
+	return textOf(found[0])
 }

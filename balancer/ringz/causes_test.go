@@ -29,13 +29,13 @@ func TestNamesTheCauseOfRealTraffic(t *testing.T) {
 		{"one key at 20%", hotKeysOn, 3000, everyFifth("celebrity"), nil, causeHotKey, []string{`One hot key, "celebrity"`, "boundedLoad"}},
 		{"replicas 4", `{"replicas":4,"hotKeys":true}`, 1500, distinctKeys, nil, causeLopsidedRing, []string{"The ring is lopsided: with 4 replicas", "Raise replicas", `"placement": "even"`, "moves nearly every key and ends agreement with Dubbo"}},
 		{"a dead backend", hotKeysOn, 1000, distinctKeys, []string{"cache-2"}, causeFailover, []string{"cache-2 is down", "went past their owner"}},
-		{"no keys", hotKeysOn, 500, noKeys, nil, causeNoKey, []string{"100% of recent attempts have no key"}},
+		{"no keys", hotKeysOn, 500, noKeys, nil, causeNoKey, []string{"100% of attempts", "(500 of 500) had no key", `header "x-hash-arg"`}},
 		{"even load", hotKeysOn, 2000, distinctKeys, nil, causeNone, []string{"Load is even"}},
 
-		{"8 keys with hotKeys off", `{}`, 1000, eightKeys, nil, causeUnevenKeys, []string{"The keys are uneven", `"hotKeys": true`}},
-		{"one key at 20% with hotKeys off", `{}`, 1000, everyFifth("celebrity"), nil, causeUnevenKeys, []string{"The keys are uneven", `"hotKeys": true`}},
-		{"some calls with no key", `{}`, 500, everyFifth(""), nil, causeNoKey, []string{"20% of recent attempts have no key"}},
-		{"no key, hashed", `{"onMissingKey":"hash","hotKeys":true}`, 1000, everyFifth(""), nil, causeNoKey, []string{"have no key", "owner of the empty key"}},
+		{"8 keys with hotKeys off", `{}`, 1000, eightKeys, nil, causeUnevenKeys, []string{"Load was uneven", `"hotKeys": true`}},
+		{"one key at 20% with hotKeys off", `{}`, 1000, everyFifth("celebrity"), nil, causeUnevenKeys, []string{"Load was uneven", `"hotKeys": true`}},
+		{"some calls with no key", `{}`, 500, everyFifth(""), nil, causeNoKey, []string{"20% of attempts", "had no key"}},
+		{"no key, hashed", `{"onMissingKey":"hash","hotKeys":true}`, 1000, everyFifth(""), nil, causeNoKey, []string{"had no key", "owner of the empty key"}},
 		{"a method's small ring", `{"methods":[{"name":"/grpc.testing.TestService/","replicas":4}]}`, 1500, distinctKeys, nil, causeLopsidedRing, []string{"A method's own ring is lopsided"}},
 		{"a hot key beside an idle method's small ring", `{"hotKeys":true,"methods":[{"name":"/never.Called/","replicas":4}]}`, 3000, everyFifth("a"), nil, causeHotKey, []string{`One hot key, "a"`}},
 		{"a hot key under the bound", `{"hotKeys":true,"boundedLoad":{}}`, 3000, everyFifth("celebrity"), nil, causeHotKey, []string{"acts only on a backend with minInFlight"}},
@@ -78,18 +78,18 @@ func TestForgetsTrafficFromBeforeTheRingChanged(t *testing.T) {
 func TestNamesRefusedCalls(t *testing.T) {
 	t.Run("all have no key", func(t *testing.T) {
 		startFleet(t, `{"onMissingKey":"fail"}`, caches(2)).try(t, 20, func(int) string { return "" })
-		wantCause(t, causeNoKey, "20 attempts failed (100% of recent ones) for having no key")
+		wantCause(t, causeNoKey, "(20 of 20) failed for having no key")
 	})
 	t.Run("some have no key", func(t *testing.T) {
 		startFleet(t, `{"onMissingKey":"fail"}`, caches(2)).try(t, 500, everyFifth(""))
-		wantCause(t, causeNoKey, "100 attempts failed (20% of recent ones)")
+		wantCause(t, causeNoKey, "20% of attempts", "(100 of 500) failed")
 	})
 	t.Run("a bad key", func(t *testing.T) {
 		f := startFleet(t, `{"indicesHeader":"x-indices"}`, caches(2))
 		if _, err := testkit.Call(metadata.AppendToOutgoingContext(t.Context(), "x-indices", "first"), f.conn); err == nil {
 			t.Fatal("the call did not fail")
 		}
-		wantCause(t, causeBadKey, "1 attempt failed", "could not be read")
+		wantCause(t, causeBadKey, "(1 of 1) failed", "could not be read")
 	})
 }
 
@@ -100,7 +100,7 @@ func TestNamesRetries(t *testing.T) {
 	// It is a code that does not point at the server, so only the retries show.
 	f.answerWith(codes.Aborted, "cache-2")
 	f.call(t, 500, distinctKeys)
-	wantCause(t, causeRetry, "diverted by retries")
+	wantCause(t, causeRetry, "were retries that went elsewhere")
 }
 
 func TestNamesOverflow(t *testing.T) {
@@ -129,7 +129,7 @@ func TestAimedCallsAreShownAndAreNoSkew(t *testing.T) {
 	}
 
 	aim("nobody", 500)
-	wantCause(t, causeUnavailable, `500 attempts failed (25% of recent ones) with the cause "unknown backend"`)
+	wantCause(t, causeUnavailable, "(500 of 2,000) failed because they were aimed at a backend")
 }
 
 func TestOwnersZonesAndDrainingAreNoSkew(t *testing.T) {
@@ -157,7 +157,7 @@ func TestOwnersZonesAndDrainingAreNoSkew(t *testing.T) {
 		for _, zone := range []string{"a", "b", "c"} {
 			f := startOnOneServer(t, `{"owners":3,"hotKeys":true,"zone":"`+zone+`"}`, threeZones())
 			f.pick(t, 2000, func(i int) string { return []string{"celebrity", distinctKeys(i)}[i%2] })
-			wantCause(t, causeHotKey, `"celebrity"`, string(getLookup(t, "celebrity", "").Backend)+" has")
+			wantCause(t, causeHotKey, `"celebrity"`, string(getLookup(t, "celebrity", "").Backend)+" had")
 			_ = f.conn.Close()
 		}
 	})

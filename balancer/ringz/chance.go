@@ -36,6 +36,11 @@ func beyondChance(observed, expected, draws float64, candidates int) bool {
 	return draws*divergence > math.Log(float64(candidates)/falseAlarms)
 }
 
+// differsBeyondChance is beyondChance for a share that may have risen or fallen.
+func differsBeyondChance(observed, expected, draws float64, candidates int) bool {
+	return beyondChance(observed, expected, draws, candidates) || beyondChance(1-observed, 1-expected, draws, candidates)
+}
+
 // ordinaryPeak returns the multiple of its fair share that the largest of some
 // backends owns on only one ring in a thousand. A share is a sum of exponential
 // gaps, so this is the Wilson-Hilferty quantile of a gamma distribution.

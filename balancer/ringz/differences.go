@@ -13,11 +13,11 @@ import (
 
 const maxDifferences = 10
 
-func disagreement(c *channel) *diagnosis {
+func disagreement(c *channel) *finding {
 	if len(c.DisagreesWith) == 0 {
 		return nil
 	}
-	return finding(causeDisagreement,
+	return warning(causeDisagreement, 0,
 		fmt.Sprintf("This channel and channel %d have one target, but can send one key to different servers.", c.DisagreesWith[0]),
 		"Give them the same list and settings, unless they are meant to differ.")
 }

@@ -3,10 +3,12 @@ package ringz
 import (
 	"cmp"
 	"fmt"
-	"maps"
+	"math"
 	"slices"
 
-	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+
+	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 const (
@@ -18,160 +20,143 @@ const (
 	usualFailures = 0.01
 )
 
-// results are what came of some attempts.
-type results struct {
-	Attempts uint64
-	Failed   failedAttempts
+// failsInARow reports whether the backend's last several attempts have all failed.
+func (b backend) failsInARow() bool {
+	return b.streak.Failures >= minFailures && b.streak.SuccessesSince == 0 && b.RecentFailedAttempts != nil && !b.HasMended()
 }
 
-// Share is at most 1, though an attempt may end in a later window than it began in.
-func (r results) Share() float64 {
-	return fraction(r.Failed.Total(), max(r.Attempts, r.Failed.Total()))
-}
-
-// IsNotable reports whether enough failed to be worth a look.
-func (r results) IsNotable() bool {
-	return r.Failed.Total() >= minFailures && r.Share() >= notableShare
-}
-
-// RecentResults counts from the channel's RecentSince.
-func (b backend) RecentResults() results {
-	return results{b.RecentPicks.Total(), b.RecentFailedAttempts}
-}
-
-func (b backend) latestResults() results {
-	return results{b.latestPicks.Total(), b.latestFailedAttempts}
-}
-
-// RecentResults adds up those of all the backends.
-func (c *channel) RecentResults() results { return sumResults(c.Backends, backend.RecentResults) }
-
-func sumResults(backends []backend, of func(backend) results) results {
-	sum := results{Failed: failedAttempts{}}
-	for _, b := range backends {
-		r := of(b)
-		sum.Attempts += r.Attempts
-		for code, n := range r.Failed {
-			sum.Failed[code] += n
-		}
+// HasMended reports whether the backend has reconnected since its last failed attempt,
+// or has answered too many since then for it to be failing as it did.
+func (b backend) HasMended() bool {
+	s := b.streak
+	switch {
+	case s.Failures > 0 && b.Recovered.After(s.LastFailure):
+		return true
+	case s.SuccessesSince < minFailures:
+		return false
+	case s.Failures >= minFailures, s.LongestRun > traffic.EpisodeGap && s.SuccessesSince >= traffic.EpisodeGap:
+		return true // It failed everything, and now answers everything.
+	default:
+		failedShare := max(b.RecentResults().Share(), b.latestResults.Share())
+		return math.Pow(1-failedShare, float64(s.SuccessesSince)) < falseAlarms
 	}
-	return sum
 }
 
-// failingBackend finds backends that stay connected and fail far more than the
-// rest. Retries pile attempts on them, so it comes before any judgement of load.
-func failingBackend(c *channel) *diagnosis {
-	// The latest attempts come first, since older ones would dilute a new fault.
-	since, of := c.report.Latest.Since, backend.latestResults
-	failing, rest := c.outliers(of)
-	if len(failing) == 0 {
-		since, of = c.RecentSince, backend.RecentResults
-		failing, rest = c.outliers(of)
+// resultsNow returns the attempts that best show how the backend fares at present.
+func (b backend) resultsNow() results {
+	switch {
+	case b.failsInARow():
+		return results{b.streak.Failures, failedAttempts{b.streak.Code: b.streak.Failures}}
+	case b.HasMended():
+		return results{Attempts: b.streak.SuccessesSince}
+	default:
+		return b.latestResults
 	}
-	if len(failing) == 0 {
-		return nil
-	}
-	worst := failing[0]
-	summary := fmt.Sprintf("%s failed %s of its attempts in the last %v, %s, while the rest failed %s.",
-		worst.ID.Short(), percent(of(worst).Share()), c.Since(since), of(worst).Failed.commonest(), percent(rest.Share()))
-	if worst.LastSilence.After(since) {
-		summary += fmt.Sprintf(" %s went silent %s.", worst.ID.Short(), c.Ago(worst.LastSilence))
-	}
-	if len(failing) > 1 {
-		summary += fmt.Sprintf(" %s many too.", subject(failing[1:], "failed", "failed"))
-	}
-	d := finding(causeFailing, summary,
-		"See its logs, and restart or drain it. While it is connected it keeps its keys, unless outlier detection ejects it.")
-	d.skewedCounts = true
-	ended := since.Equal(c.RecentSince) &&
-		c.failuresHaveEnded(sumResults(failing, backend.RecentResults), sumResults(failing, backend.latestResults))
-	return endedIf(ended, d)
 }
 
-// outliers returns the backends that are up and fail far more than the rest, worst
-// first, and the results of the rest.
-func (c *channel) outliers(of func(backend) results) (failing []backend, rest results) {
-	used := c.backendsThat(func(b backend) bool { return !b.Down && of(b).Attempts > 0 })
-	if len(used) < 2 {
-		return nil, results{}
-	}
-	slices.SortStableFunc(used, func(a, b backend) int { return cmp.Compare(of(b).Share(), of(a).Share()) })
+// outliers divides the backends that are up and in use into those that fail far more
+// than the rest, worst first, and the rest.
+func (c *channel) outliers() (failing, rest []backend) {
+	used := c.backendsThat(func(b backend) bool { return !b.Down && b.resultsNow().Attempts > 0 })
+	slices.SortStableFunc(used, func(a, b backend) int { return cmp.Compare(b.resultsNow().Share(), a.resultsNow().Share()) })
 	// The healthiest quarter sets the standard, so that many failing backends do not hide each other.
-	standard := of(used[len(used)-1-(len(used)-1)/4]).Share()
-	var others []backend
+	standard := sumResults(used[len(used)*3/4:], backend.resultsNow).Share()
+	isSuspect := func(b backend) bool {
+		return b.resultsNow().IsNotable() && b.resultsNow().Share() >= failingFactor*standard
+	}
+	usual := sumResults(slices.DeleteFunc(slices.Clone(used), isSuspect), backend.resultsNow).Share()
 	for _, b := range used {
-		if r := of(b); r.IsNotable() && r.Share() >= failingFactor*standard {
+		r := b.resultsNow()
+		if isSuspect(b) && r.Share() >= failingFactor*usual &&
+			beyondChance(r.Share(), max(usual, usualFailures), float64(r.Attempts), len(used)) {
 			failing = append(failing, b)
 		} else {
-			others = append(others, b)
+			rest = append(rest, b)
 		}
 	}
-	rest = sumResults(others, of)
-	return slices.DeleteFunc(failing, func(b backend) bool {
-		r := of(b)
-		return r.Share() < failingFactor*rest.Share() ||
-			!beyondChance(r.Share(), max(rest.Share(), usualFailures), float64(r.Attempts), len(used))
-	}), rest
+	return failing, rest
 }
 
-// failingEverywhere is for failures that are no one backend's.
-func failingEverywhere(c *channel) *diagnosis {
-	up := c.backendsThat(func(b backend) bool { return !b.Down })
-	all := sumResults(up, backend.latestResults)
-	if !all.IsNotable() {
+// costOf estimates the share of the channel's attempts that some backends fail at present.
+func (c *channel) costOf(failing []backend) (share float64) {
+	for _, b := range failing {
+		share += b.resultsNow().Share() * fraction(b.RecentPicks.Total(), c.report.Recent.Attempts())
+	}
+	return share
+}
+
+// failingBackends finds backends that stay connected and fail far more than the rest.
+func failingBackends(c *channel) *finding {
+	failing, rest := c.outliers()
+	if len(failing) == 0 {
 		return nil
 	}
-	return finding(causeFailing,
-		fmt.Sprintf("%s of attempts failed in the last %v, %s, and no backend stands out.",
-			percent(all.Share()), c.Since(c.report.Latest.Since), all.Failed.commonest()),
-		"Look at what the backends share, such as a release or a database, and at the callers' deadlines.")
+	worst, now := failing[0], failing[0].resultsNow()
+	how := fmt.Sprintf("%s of its attempts in the last %v", percent(now.Share()), c.Since(c.report.Latest.Since))
+	if worst.failsInARow() {
+		how = "its last " + plural(now.Attempts, "attempt")
+	}
+	summary := fmt.Sprintf("%s failed %s, %s, while the rest failed %s.",
+		worst.ID.Short(), how, now.Failed.commonest(), percent(sumResults(rest, backend.resultsNow).Share()))
+	if len(failing) > 1 {
+		summary += fmt.Sprintf(" %s failed many too.", namesOf(failing[1:]))
+	}
+	f := failure(causeFailing, c.costOf(failing), summary,
+		"See its logs. While it is connected it keeps its keys, unless you drain it or outlier detection ejects it.")
+	if len(failing) == 1 && worst.latestResults.Attempts == 0 {
+		f.markIdle("There have been no calls to it since.")
+	}
+	return f
 }
 
-// silentBackend finds one that went silent and is not down: it is being dialled
-// again, or only its connection was dead.
-func silentBackend(c *channel) *diagnosis {
+// failingFleet finds failures beyond those of the backends that stand out. Their cause could be anything.
+func failingFleet(c *channel) *finding {
+	failing, rest := c.outliers()
+	now := sumResults(rest, backend.resultsNow)
+	if now.Failed.Total() < minFailures || now.Share() < usualFailures {
+		return nil
+	}
+	if now.Share() == 1 {
+		return failure(causeFailing, 1, fmt.Sprintf("All calls are failing, %s. They go to %s.", now.Failed.commonest(), namesOf(rest)), "")
+	}
+	r, _ := c.rateOf(func(p traffic.Period) uint64 { return p.FailedAttempts }, notableShare)
+	if r.over || r.share()-c.costOf(failing) < notableShare {
+		return nil
+	}
+	affected := c.backendsThat(func(b backend) bool { return b.resultsNow().Failed != nil })
+	return failure(causeFailing, r.share(), fmt.Sprintf("%v failed, %s, on %s.", r, now.Failed.commonest(), namesOf(affected)), "")
+}
+
+// mendedBackends finds backends that failed many recent attempts, and no longer do.
+func mendedBackends(c *channel) *finding {
+	mended := c.backendsThat(func(b backend) bool { return !b.Down && b.RecentResults().IsNotable() && b.HasMended() })
+	if len(mended) == 0 {
+		return nil
+	}
+	last := slices.MaxFunc(mended, func(a, b backend) int { return a.streak.LastFailure.Compare(b.streak.LastFailure) })
+	failed := sumResults(mended, backend.RecentResults).Failed
+	summary := fmt.Sprintf("%s failed %s, %s, the last of them %s.",
+		namesOf(mended), plural(failed.Total(), "recent attempt"), failed.commonest(), c.Ago(last.streak.LastFailure))
+	return failure(causeFailing, min(fraction(failed.Total(), c.report.Recent.Attempts()), 1), summary, "").overIf(true)
+}
+
+// silentBackend finds one that has gone silent of late. One that is down for it is named as down.
+func silentBackend(c *channel) *finding {
 	silent := c.backendsThat(func(b backend) bool { return !b.Down && b.LastSilence.After(c.RecentSince) })
 	if len(silent) == 0 {
 		return nil
 	}
-	last := slices.MaxFunc(silent, func(a, b backend) int { return a.LastSilence.Compare(b.LastSilence) })
-	d := finding(causeFailing,
-		fmt.Sprintf("%s went silent %s, and its connection was replaced.", last.ID.Short(), c.Ago(last.LastSilence)),
-		"If this keeps happening, look for long pauses in the server, or for something on the way that drops connections.")
-	d.over = last.Conditions()[0] != "connecting"
-	return d
+	const remedy = "If this keeps happening, look for long pauses in the server, or for something on the way that drops connections."
+	slices.SortStableFunc(silent, func(a, b backend) int { return b.LastSilence.Compare(a.LastSilence) })
+	if i := slices.IndexFunc(silent, backend.isSilent); i >= 0 {
+		summary := fmt.Sprintf("%s went silent %s, and has answered nothing since.", silent[i].ID.Short(), c.Ago(silent[i].LastSilence))
+		return failure(causeFailing, silent[i].RingShare, summary, remedy)
+	}
+	summary := fmt.Sprintf("%s went silent %s, and answers again.", silent[0].ID.Short(), c.Ago(silent[0].LastSilence))
+	return &finding{Cause: causeFailing, Summary: summary, Remedy: remedy, Over: true}
 }
 
-// isSilent reports whether the backend is down and has not answered since it went silent.
+// isSilent reports whether the backend has gone silent, and has not answered since.
 func (b backend) isSilent() bool {
-	return b.Down && !b.MarkedDown() && b.LastSilence.After(b.Recovered)
-}
-
-// failedAttempts counts attempts by the code that they ended with.
-type failedAttempts map[codes.Code]uint64
-
-func (f failedAttempts) Total() (total uint64) {
-	for _, n := range f {
-		total += n
-	}
-	return total
-}
-
-// Counts spells codes as callers' errors do, and puts the commonest first.
-func (f failedAttempts) Counts() (counts []count) {
-	for _, code := range slices.Sorted(maps.Keys(f)) {
-		counts = append(counts, count{code.String(), f[code]})
-	}
-	slices.SortStableFunc(counts, func(a, b count) int { return cmp.Compare(b.N, a.N) })
-	return counts
-}
-
-func (f failedAttempts) MarshalJSON() ([]byte, error) { return marshalCounts(f.Counts()) }
-
-// commonest is a phrase that names the commonest code. There must be one.
-func (f failedAttempts) commonest() string {
-	if len(f) == 1 {
-		return "with code " + f.Counts()[0].name
-	}
-	return "most often with code " + f.Counts()[0].name
+	return b.State != connectivity.Ready.String() && !b.MarkedDown() && b.LastSilence.After(b.Recovered)
 }

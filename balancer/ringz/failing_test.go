@@ -3,6 +3,7 @@ package ringz
 import (
 	"context"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -23,8 +24,8 @@ func TestNamesABackendThatFailsItsAttempts(t *testing.T) {
 			f := startFleetWith(t, withRetries(config), caches(5))
 			f.answerWith(codes.Unavailable, "cache-2")
 			f.try(t, 500, distinctKeys)
-			wantCause(t, causeFailing, "cache-2 failed 100% of its attempts", "with code Unavailable, while the rest failed 0%")
-			wantNoText(t, "", "keys are uneven", "split")
+			wantCause(t, causeFailing, "cache-2 failed its last", "with code Unavailable, while the rest failed 0%")
+			wantNoText(t, "", "uneven", "split")
 
 			b := getChannel(t, "").Backends[2]
 			attempts := b.RecentPicks["total"]
@@ -47,14 +48,23 @@ func TestFailingBackendsDoNotHideEachOther(t *testing.T) {
 	f := startFleet(t, `{}`, caches(5))
 	f.answerWith(codes.Internal, "cache-0", "cache-1", "cache-2")
 	f.try(t, 300, distinctKeys)
-	wantCause(t, causeFailing, "cache-0 failed 100%", "cache-1 and 1 other failed many too")
+	wantCause(t, causeFailing, "cache-0 failed its last", "cache-1 and 1 other failed many too")
 }
 
 func TestFailuresOnEveryBackendAreNotGreen(t *testing.T) {
 	f := startFleet(t, `{}`, caches(2))
-	f.answerWith(codes.Internal, "cache-0", "cache-1")
-	f.try(t, 300, distinctKeys)
-	wantCause(t, causeFailing, "100% of attempts failed in the last", "with code Internal, and no backend stands out")
+	for _, server := range f.servers {
+		var calls atomic.Int32
+		server.OnCall(func(context.Context) error {
+			if calls.Add(1)%4 == 0 {
+				return status.Error(codes.Internal, "as the test asked")
+			}
+			return nil
+		})
+	}
+	f.try(t, 400, distinctKeys)
+	wantCause(t, causeFailing, "25% of attempts in the last", "failed, with code Internal, on cache-0 and 1 other")
+	wantFindings(t, "failing bad")
 }
 
 func TestAFailingBackendComesBeforeOneThatIsDown(t *testing.T) {
@@ -63,7 +73,7 @@ func TestAFailingBackendComesBeforeOneThatIsDown(t *testing.T) {
 	f.answerWith(codes.Internal, "cache-1")
 	f.try(t, 300, distinctKeys)
 	wantCause(t, causeFailing, "cache-1 failed")
-	wantText(t, getPage(t, Handler(), ""), "Also: cache-0 is down")
+	wantFindings(t, "failing bad", "failover warn")
 }
 
 func TestFailuresThatFallByChanceBlameNoBackend(t *testing.T) {
@@ -85,7 +95,7 @@ func TestFailuresThatFallByChanceBlameNoBackend(t *testing.T) {
 				b.Recent = traffic.Counts{Picks: traffic.Picks{Owner: uint64(attempts)}, Failed: results.Failed()}
 				b.Latest, b.Streak = b.Recent, results.Streak()
 			}
-			if d := failingBackend(m.channel()); d != nil {
+			if d := failingBackends(m.channel()); d != nil {
 				t.Errorf("%d backends that each fail %v of %d attempts: %s", backends, rate, attempts, d.Summary)
 			}
 		}

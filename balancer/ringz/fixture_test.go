@@ -146,8 +146,13 @@ func (f fleet) call(t *testing.T, n int, key func(i int) string) {
 // call stops between its pick and the wire, which saves most of its cost.
 func (f fleet) pick(t *testing.T, n int, key func(i int) string) {
 	t.Helper()
+	f.pickIn(t.Context(), t, n, key)
+}
+
+func (f fleet) pickIn(ctx context.Context, t *testing.T, n int, key func(i int) string) {
+	t.Helper()
 	for i := range n {
-		err := f.conn.Invoke(consistenthash.WithKey(t.Context(), key(i)), unaryCall, nil, nil, grpc.PerRPCCredentials(neverSent{}))
+		err := f.conn.Invoke(consistenthash.WithKey(ctx, key(i)), unaryCall, nil, nil, grpc.PerRPCCredentials(neverSent{}))
 		if !errors.Is(err, errNeverSent) {
 			t.Fatalf("call %d was not picked: %v", i, err)
 		}
@@ -175,6 +180,10 @@ func everyFifth(key string) func(int) string {
 		}
 		return distinctKeys(i)
 	}
+}
+
+func everyOther(key string) func(int) string {
+	return func(i int) string { return []string{key, distinctKeys(i)}[i%2] }
 }
 
 // endpointsOf gives members addresses that are only text. Use dialOnly.

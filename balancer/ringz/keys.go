@@ -3,6 +3,8 @@ package ringz
 import (
 	"fmt"
 	"slices"
+
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
 const (
@@ -10,28 +12,21 @@ const (
 	hotKeyFactor = 3
 	// Keys cannot be too few until they repeat.
 	minCallsPerKey = 3
+	// With more keys than this for each backend, chance moves its load by under a tenth.
+	enoughKeysEach = 100
 	// Keys beyond those that make nearlyAll of the calls are too rare to spread load.
 	nearlyAll = 0.9
 )
 
-func hotKeyOnAnyBackend(c *channel) *diagnosis {
-	return firstOngoing(c.overloaded(), func(b backend) *diagnosis { return hotKeyOn(c, b, b.TrafficShare-b.FairShare) })
-}
-
-// hotKeyOn names a backend's busiest key, if it stands out from the others and
-// explains the backend's excess share of calls.
-func hotKeyOn(c *channel, b backend, excess float64) *diagnosis {
-	i := slices.IndexFunc(c.HotKeys, func(k hotKey) bool { return slices.Contains(k.goesTo, b.index) })
+// busiestKey returns the backend's busiest key, if that stands out from the others and explains the excess.
+func (o overload) busiestKey() *hotKey {
+	c := o.c
+	i := slices.IndexFunc(c.HotKeys, func(k hotKey) bool { return slices.Contains(k.goesTo, o.b.index) })
 	// Only a third, because a small sample can miss much of a key's share.
-	if i < 0 || c.allOwnEveryKey() || c.HotKeys[i].Share < excess/3 || !standsOut(c, c.HotKeys[i].Share) {
+	if i < 0 || c.allOwnEveryKey() || c.HotKeys[i].Share < o.excess()/3 || !standsOut(c, c.HotKeys[i].Share) {
 		return nil
 	}
-	key := c.HotKeys[i]
-	b.cooled = b.cooled || key.Stopped
-	return endedIf(b.cooled, finding(causeHotKey,
-		fmt.Sprintf("One hot key, %s, %s about %s of the attempts with a key, so %s.",
-			key.quoted(), tense(b.cooled, "makes", "made"), percent(key.Share), b.timesFair()),
-		"Split or cache that key"+spillAdvice(c)+" A larger ring will not help."))
+	return &c.HotKeys[i]
 }
 
 // standsOut compares a key's share with that of the key of a random other call, so that a
@@ -46,24 +41,96 @@ func standsOut(c *channel, share float64) bool {
 		share*rest >= hotKeyFactor*max(squares, rest*rest/float64(c.DistinctKeys-1))
 }
 
-// fewKeys finds that so few keys, all equally busy, could fall this way by chance.
-func (o overload) fewKeys() *diagnosis {
-	c, keys := o.c, busyKeys(o.c)
-	if keys == 0 || o.keyed < minCallsPerKey*float64(keys) || beyondChance(o.got, o.planned, float64(keys), len(c.Backends)) {
+func (o overload) hotKey() *finding {
+	key := o.busiestKey()
+	if key == nil {
+		return nil
+	}
+	which := "One hot key, " + key.quoted()
+	if key.shard != nil {
+		which = fmt.Sprintf(`In the shard of "%s", one hot key, %s`, key.Tenant.Short(), key.quoted())
+	}
+	remedy := "Cache or split that key, or let its calls spread with several owners or boundedLoad."
+	if o.c.fleet.BoundsLoad {
+		remedy = "Cache or split that key; boundedLoad acts only on a backend with minInFlight calls in flight."
+	}
+	summary := fmt.Sprintf("%s, made about %s of the attempts with a key, and %s.", which, percent(key.Share), o.timesFair())
+	return warning(causeHotKey, min(key.Share, o.excess()), summary, remedy+" See docs/hot-keys.md.").overIf(key.Stopped)
+}
+
+// exceedsPlan reports whether the backend's own keys brought it more calls than its place
+// on the ring explains. Retries of its failed attempts would too, and so would some outages.
+func (o overload) exceedsPlan() bool {
+	// Keys and ring can overload a backend together when neither would alone.
+	matters := o.got >= unevenLoad*o.planned || o.got-o.planned >= o.planned-o.fair
+	// A sampled plan adds its own noise to that of the calls.
+	draws := 1 / (1/float64(o.c.RecentPicks.keyed()) + 1/o.plan.Samples)
+	return matters && o.planned > 0 && beyondChance(o.got, o.planned, draws, len(o.c.Backends)) &&
+		!o.b.RecentResults().IsNotable() && !o.c.outageMovedOwnKeys()
+}
+
+// mayBeFromShards reports whether enough calls were in shards to explain the overload.
+func (o overload) mayBeFromShards() bool {
+	key := o.busiestKey()
+	return o.c.shareInShards() >= o.excess()/2 && (key == nil || key.shard != nil) && o.exceedsPlan()
+}
+
+func (c *channel) shareInShards() float64 {
+	return min(fraction(c.report.Recent.InShards, c.RecentPicks.routed()), 1)
+}
+
+// busyShards has no remedy, since shards are meant to keep a tenant's load on a few backends.
+func busyShards(c *channel) *finding {
+	overloads := slices.DeleteFunc(slices.Clone(c.overloads), func(o overload) bool { return !o.mayBeFromShards() })
+	if len(overloads) == 0 {
+		return nil
+	}
+	excess := 0.0
+	for _, o := range overloads {
+		excess += o.excess()
+	}
+	summary := fmt.Sprintf("%s of recent attempts were calls in shards, which keep each tenant on a few backends. %s.",
+		percent(c.shareInShards()), overloads[0].timesFair())
+	return warning(causeShards, excess, summary, "").overIf(overloads[0].over)
+}
+
+// unevenKeys is for an excess of the backend's own keys that no one key or shard explains.
+func (o overload) unevenKeys() *finding {
+	c, keys, excess := o.c, busyKeys(o.c), o.got-o.planned
+	if o.busiestKey() != nil || o.mayBeFromShards() || !o.exceedsPlan() {
+		return nil
+	}
+	if c.allOwnEveryKey() {
+		return warning(causeUnevenOwners, excess, fmt.Sprintf("Every backend owns every key, so keys are not why %s.", o.timesFair()), "")
+	}
+	repeat := keys > 0 && c.RecentPicks.keyed() >= minCallsPerKey*uint64(keys)
+	if repeat && !beyondChance(o.got, o.planned, float64(keys), len(c.Backends)) {
+		return o.fewKeys(keys)
+	}
+	remedy := ""
+	if !c.fleet.Default.HotKeys {
+		remedy = `Set "hotKeys": true to see the busiest keys.`
+	}
+	summary := fmt.Sprintf("Load was uneven: %s, where the ring would give it %.1f times.", o.timesFair(), o.planned/o.fair)
+	return warning(causeUnevenKeys, excess, summary, remedy)
+}
+
+// fewKeys is for keys that could fall as they did by chance, if all were equally busy.
+func (o overload) fewKeys(keys int) *finding {
+	c := o.c
+	if float64(keys)*o.fair > enoughKeysEach {
 		return nil
 	}
 	which := "distinct keys"
 	if keys < c.DistinctKeys {
 		which = "keys behind nearly all calls"
 	}
-	remedy := "Hash on something with more values, such as the user in place of the tenant. A larger ring will not help."
+	remedy := "Hash on something with more values, such as the user in place of the tenant."
 	if len(c.HotKeys) > 0 && c.HotKeys[0].Share >= nearlyAll {
 		remedy = fmt.Sprintf("Check that callers mean to send the key %s. %s", c.HotKeys[0].quoted(), remedy)
 	}
-	return finding(causeFewKeys,
-		fmt.Sprintf("There %s too few %s, about %s for %s, so %s.",
-			tense(o.b.cooled, "are", "were"), which, commas(keys), plural(len(c.Backends), "backend"), o.b.timesFair()),
-		remedy)
+	summary := fmt.Sprintf("There were too few %s, about %s for %s, so %s.", which, commas(keys), plural(len(c.Backends), "backend"), o.timesFair())
+	return warning(causeFewKeys, o.got-o.planned, summary, remedy)
 }
 
 // busyKeys counts the distinct keys, less any long tail of rare ones.
@@ -78,23 +145,7 @@ func busyKeys(c *channel) int {
 	return c.DistinctKeys
 }
 
-func (o overload) unevenKeys() *diagnosis {
-	remedy := `Set "hotKeys": true to tell whether one key is hot or there are too few.`
-	if o.c.fleet.Default.HotKeys {
-		remedy = "No one key stands out so far. See which hot keys that backend owns, and split them" + spillAdvice(o.c)
-	}
-	if !o.c.IsRingHash() {
-		remedy += " If callers use shards, a busy tenant looks the same."
-	}
-	return finding(causeUnevenKeys,
-		fmt.Sprintf("The keys %s uneven: %s, which is more than the ring explains.", tense(o.b.cooled, "are", "were"), o.b.timesFair()),
-		remedy)
-}
-
-// spillAdvice ends a sentence that advises on busy keys.
-func spillAdvice(c *channel) string {
-	if c.fleet.Default.BoundedLoad.On {
-		return "; boundedLoad acts only on a backend with minInFlight calls in flight."
-	}
-	return ", or set boundedLoad to let calls spill to the next backends."
+func (c *channel) allOwnEveryKey() bool {
+	present := len(c.Backends) - c.fleet.Counts.Joining()
+	return !slices.ContainsFunc(c.fleet.Rules, func(r routing.Rule) bool { return r.Owners == 1 || r.Owners < present })
 }

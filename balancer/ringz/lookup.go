@@ -70,6 +70,10 @@ func lookUp(c *channel, q query) *lookup {
 	}
 	rule := fleet.ForMethodOrService(string(q.method))
 	l.Settings, l.KeyHash, l.Replicas, l.Hash = text(rule.Name), rule.KeyHash, rule.Replicas, rule.Hash(key)
+	if l.NeedsSize() && !rule.IsRingHash() {
+		l.Outcome, l.Summary = outcomeFail, "What size is this tenant's shard? Give the number that its callers pass to WithShard."
+		return l
+	}
 	if err := q.shard.Check(rule); err != nil {
 		l.Outcome, l.Summary = outcomeFail, "A call would fail: "+err.Error()+"."
 		return l
@@ -96,6 +100,9 @@ func lookUp(c *channel, q query) *lookup {
 	l.describe(fleet, d)
 	return l
 }
+
+// NeedsSize reports whether a tenant was given with no size.
+func (l *lookup) NeedsSize() bool { return l.shard != nil && l.Size == 0 }
 
 func idsIn(layout *routing.Layout, indices []int) []text {
 	ids := make([]text, len(indices))
@@ -169,6 +176,8 @@ func (l *lookup) whyItWaits(fleet *routing.Fleet, d routing.Decision) string {
 		return "A call would now wait: no backend that may take it has connected yet."
 	case fleet.State(d.Backend) == routing.Idle:
 		return "A call would now connect to " + l.Backend.Short() + ", which is idle, and wait for it as connectGrace allows."
+	case l.channel.Backends[d.Backend].isSilent():
+		return "A call would now wait for " + l.Backend.Short() + ", which has gone silent, for up to half of its deadline."
 	default:
 		return "A call would now wait for " + l.Backend.Short() + ", which is connecting."
 	}

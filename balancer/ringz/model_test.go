@@ -87,7 +87,8 @@ func (m *model) sendHotKey(key string, calls, outOf int) {
 func (m *model) report() policy.Report {
 	r := m.Report
 	for _, b := range r.Backends {
-		r.Recent.Picks, r.Latest.Picks = r.Recent.Picks.Plus(b.Recent.Picks), r.Latest.Picks.Plus(b.Latest.Picks)
+		r.Recent.Picks = r.Recent.Picks.Plus(b.Recent.Picks)
+		r.Recent.FailedAttempts += b.Recent.Failed.Total()
 	}
 	return r
 }
@@ -98,4 +99,4 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (m *model) channel() *channel { return newChannel(m.report(), time.Now()) }
 
-func (m *model) diagnose() diagnosis { return diagnose(m.channel()) }
+func (m *model) diagnose() diagnosis { return newDiagnosis(findAll(m.channel())) }

@@ -53,7 +53,7 @@ func TestNamesAChannelWithNothingUp(t *testing.T) {
 		"Every backend is draining":            {attr.Draining, attr.Draining},
 		"Every backend is joining":             {attr.Joining, attr.Joining},
 		"Every backend is draining or joining": {attr.Joining, attr.Draining},
-		"Every backend is marked down":         {attr.Down, attr.Down},
+		"Every backend is down":                {attr.Down, attr.Down},
 		"Every backend is down or draining":    {attr.Down, attr.Draining},
 	} {
 		t.Run(says, func(t *testing.T) {
@@ -69,13 +69,12 @@ func TestNamesAChannelWithNothingUp(t *testing.T) {
 	}
 }
 
-func TestABackendThatIsDownComesBeforeAHotKey(t *testing.T) {
+func TestABackendThatIsDownDoesNotHideAHotKey(t *testing.T) {
 	f := startFleet(t, `{"hotKeys":true}`, caches(5))
-	f.pick(t, 3000, everyFifth("celebrity"))
-	wantCause(t, causeHotKey)
+	f.pick(t, 3000, everyOther("celebrity"))
+	wantFindings(t, "hotKey warn")
 	f.kill(t, string(getLookup(t, "celebrity", "").Successors[0]))
-	wantCause(t, causeFailover, "is down")
-	wantText(t, getPage(t, Handler(), ""), `Also: One hot key, "celebrity"`)
+	wantFindings(t, "hotKey warn", "failover warn")
 }
 
 func TestNamesABackendThatFailedAfterTheLastCall(t *testing.T) {
@@ -85,13 +84,12 @@ func TestNamesABackendThatFailedAfterTheLastCall(t *testing.T) {
 	wantCause(t, causeFailover, "cache-1 and 1 other are down")
 }
 
-func TestCountsThatAnOutageSkewedAreNotJudged(t *testing.T) {
+func TestAnOutageIsNotBlamedOnKeysOrTheRing(t *testing.T) {
 	for name, test := range map[string]struct {
 		config string
 		want   cause
 	}{
 		"failover":                 {`{}`, causeFailover},
-		"a small ring":             {`{"replicas":4}`, causeFailover},
 		"several owners":           {`{"owners":2}`, causeFailover},
 		"no failover":              {`{"failover":"none"}`, causeUnavailable},
 		"no failover for a method": {`{"methods":[{"name":"/grpc.testing.TestService/","failover":"none"}]}`, causeUnavailable},
@@ -103,12 +101,27 @@ func TestCountsThatAnOutageSkewedAreNotJudged(t *testing.T) {
 				t.Fatalf("%d calls failed", failed)
 			}
 			wantCause(t, test.want, "cache-2 is down")
+			wantNoText(t, "", "fair share")
 
 			f.servers["cache-2"].Restart(t)
 			waitForReady(t, 3)
-			wantCause(t, test.want, "cache-2 has recovered", "load is not judged")
+			wantCause(t, test.want, "cache-2 has recovered")
+			wantFindings(t, string(test.want)+" quiet")
 		})
 	}
+}
+
+func TestAnOutageHidesNeitherALopsidedRingNorUnevenKeys(t *testing.T) {
+	f := startFleet(t, `{"replicas":4}`, caches(5))
+	f.pick(t, 1500, distinctKeys)
+	f.kill(t, getChannel(t, "").Backends[0].ID)
+	wantText(t, getPage(t, Handler(), ""), "cache-0 is down", "The ring is lopsided")
+	testkit.Must(t, f.conn.Close())
+
+	f = startFleet(t, `{}`, caches(5))
+	f.kill(t, string(getLookup(t, "celebrity", "").Successors[0]))
+	f.pick(t, 1000, everyOther("celebrity"))
+	wantFindings(t, "unevenKeys warn", "failover warn")
 }
 
 func TestAnOutageThatCostNothingHidesNothing(t *testing.T) {

@@ -91,14 +91,14 @@ func (p page) ChannelLink(id uint64) string { return p.query.lookupOn(id).link()
 
 func (s section) ChannelLink(id uint64) string { return s.query.lookupOn(id).link() }
 
-// Tone is the class that colors the diagnosis.
-func (d diagnosis) Tone() string {
+// Tone is the class that colors the finding.
+func (f finding) Tone() string {
 	switch {
-	case d.Cause == causeNone:
+	case f.Cause == causeNone:
 		return "good"
-	case d.Cause == causeTooFewCalls || d.over:
+	case f.Cause == causeTooFewCalls || f.Over:
 		return "quiet"
-	case d.Cause == causeUnavailable || d.Cause == causeBadKey || d.Cause == causeFailing:
+	case f.rank() == rankFailsCalls:
 		return "bad"
 	default:
 		return "warn"
@@ -116,11 +116,11 @@ func (s section) ConfigJSON() (string, error) {
 // the page, so that a lookup and a filter do not undo each other.
 
 func (s section) KeyLink(k hotKey) string {
-	return s.query.linkWith(func(q *query) { q.key, q.method, q.shard = &k.Key, k.Method, k.shard })
+	return s.query.linkWith(func(q *query) { q.key, q.method, q.shard = &k.Key, k.Method, k.shard }) + s.query.lookupAnchor()
 }
 
 func (s section) StateLink(state string) string {
-	return s.query.linkWith(func(q *query) { q.state, q.find, q.page = state, "", 1 })
+	return s.query.linkWith(func(q *query) { q.state, q.find, q.page = state, "", 1 }) + s.query.tableAnchor()
 }
 
 // A mention is a backend that the lookup names, with a link to its row.
@@ -135,7 +135,7 @@ func (s section) Mentions(ids []text) (mentions []mention) {
 		link := s.query.linkWith(func(q *query) {
 			q.find, q.state, q.byName, q.page = id[:min(len(id), maxParameterBytes)], "", true, 1
 		})
-		mentions = append(mentions, mention{s.backendNamed(id), link})
+		mentions = append(mentions, mention{s.backendNamed(id), link + s.query.tableAnchor()})
 	}
 	return mentions
 }
@@ -143,6 +143,10 @@ func (s section) Mentions(ids []text) (mentions []mention) {
 func (s section) LookupFields() []field {
 	return s.query.fieldsExcept("key", "method", "tenant", "size")
 }
+
+func (s section) LookupAnchor() string { return s.query.lookupAnchor() }
+
+func (s section) TableAnchor() string { return s.query.tableAnchor() }
 
 func (s section) FindFields() []field { return s.query.fieldsExcept("find", "page") }
 

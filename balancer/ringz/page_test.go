@@ -213,3 +213,25 @@ func TestPagingIsAboveAndBelowTheTableAndInputsHaveLabels(t *testing.T) {
 		}
 	}
 }
+
+func TestLookUpFindAndNextLandOnTheirResult(t *testing.T) {
+	page := getPage(t, newModel(t, caches(60), 160), "?key=k&page=2")
+	holders := make(map[string]string)
+	for n := range page.Descendants() {
+		if id := attribute(n, "id"); id != "" {
+			holders[id] = textOf(n)
+		}
+	}
+	forms := elements(page, "form")
+	for link, want := range map[string]string{
+		attribute(forms[0], "action"):      "Who owns this key?",
+		attribute(forms[1], "action"):      "Backends",
+		linkNamed(t, page, "Next"):         "Backends",
+		linkNamed(t, page, "Previous"):     "Backends",
+		linkNamed(t, page, "Sort by name"): "Backends",
+	} {
+		if _, id, _ := strings.Cut(link, "#"); !strings.HasPrefix(holders[id], want) {
+			t.Errorf("%q lands on %q, want %q", link, holders[id], want)
+		}
+	}
+}

@@ -107,6 +107,12 @@ func (q query) linkWith(change func(*query)) string {
 	return q.link()
 }
 
+// A link or form ends with one of these, so that a small screen shows its result and not the top of the page.
+
+func (q query) lookupAnchor() string { return fmt.Sprint("#lookup-", q.channel) }
+
+func (q query) tableAnchor() string { return fmt.Sprint("#backends-", q.channel) }
+
 // A field is a form's hidden input.
 type field struct{ Name, Value string }
 
@@ -138,6 +144,8 @@ func (q query) values() url.Values {
 	}
 	if q.shard != nil {
 		values.Set("tenant", q.shard.Tenant)
+	}
+	if q.shard != nil && q.shard.Size != 0 {
 		values.Set("size", strconv.Itoa(q.shard.Size))
 	}
 	if q.find != "" {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 )
 
 func request(h http.Handler, method, url string) *httptest.ResponseRecorder {
+	url, _, _ = strings.Cut(url, "#") // A browser keeps the fragment to itself.
 	response := httptest.NewRecorder()
 	h.ServeHTTP(response, httptest.NewRequest(method, url, nil))
 	return response
@@ -83,6 +85,7 @@ func wantText(t *testing.T, page *html.Node, phrases ...string) {
 type channelJSON struct {
 	ID, Group     uint64
 	ResolverError string
+	Findings      []finding
 	Diagnosis     diagnosis
 	Lookup        *lookup
 	DisagreesWith []uint64
@@ -117,18 +120,34 @@ func getChannel(t *testing.T, query string) channelJSON {
 	return all[0]
 }
 
+// shownFindings returns the paragraphs of the only channel's findings.
+func shownFindings(t *testing.T) []*html.Node {
+	t.Helper()
+	return slices.DeleteFunc(elements(getPage(t, Handler(), ""), "p"), func(p *html.Node) bool {
+		return !strings.HasPrefix(attribute(p, "class"), "finding")
+	})
+}
+
+// wantCause checks the first finding.
 func wantCause(t *testing.T, want cause, phrases ...string) {
 	t.Helper()
-	if got := getChannel(t, "").Diagnosis; got.Cause != want {
-		t.Errorf("diagnosis is %+v, want the cause %s", got, want)
+	if got := getChannel(t, ""); got.Diagnosis.Cause != want || got.Diagnosis.finding != got.Findings[0] {
+		t.Errorf("diagnosis is %+v, want the cause %s and the first of %+v", got.Diagnosis, want, got.Findings)
 	}
-	for _, p := range elements(getPage(t, Handler(), ""), "p") {
-		if strings.HasPrefix(attribute(p, "class"), "diagnosis") {
-			wantText(t, p, phrases...)
-			return
-		}
+	wantText(t, shownFindings(t)[0], phrases...)
+}
+
+// wantFindings checks every finding's cause and color, in order, each written as "hotKey warn".
+func wantFindings(t *testing.T, want ...string) {
+	t.Helper()
+	var got []string
+	findings := getChannel(t, "").Findings
+	for i, p := range shownFindings(t) {
+		got = append(got, string(findings[i].Cause)+strings.TrimPrefix(attribute(p, "class"), "finding"))
 	}
-	t.Error("the page has no diagnosis")
+	if !slices.Equal(got, want) {
+		t.Errorf("the findings are %q, want %q: %+v", got, want, findings)
+	}
 }
 
 func awaitCause(t *testing.T, want cause) {

@@ -6,8 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/connectivity"
+
 	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/routing"
+	"github.com/grpchash/grpchash/internal/traffic"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
@@ -22,6 +25,7 @@ type channel struct {
 	Group         uint64          `json:"group"`
 	Target        text            `json:"target"`
 	State         string          `json:"state"`
+	Findings      []finding       `json:"findings"`
 	Diagnosis     diagnosis       `json:"diagnosis"`
 	Lookup        *lookup         `json:"lookup,omitempty"`
 	Config        json.RawMessage `json:"config"`
@@ -41,12 +45,11 @@ type channel struct {
 	HotKeys       []hotKey        `json:"hotKeys"`
 	Backends      []backend       `json:"backends"`
 
-	now            time.Time
-	latestPicks    picks
-	recentFailures counts
-	latestFailures counts
-	report         policy.Report
-	fleet          *routing.Fleet // nil if the resolver has never given a list
+	now          time.Time
+	overloads    []overload
+	readySibling uint64 // another instance in the same gRPC channel, if one is ready
+	report       policy.Report
+	fleet        *routing.Fleet // nil if the resolver has never given a list
 }
 
 type ringSummary struct {
@@ -80,18 +83,22 @@ type backend struct {
 	Silences             uint64         `json:"silences"`
 	LastSilence          time.Time      `json:"lastSilence,omitzero"`
 
-	index                int // among the members of a ring
-	latestPicks          picks
-	latestFailedAttempts failedAttempts
-	cooled               bool // its overload has ended, and only the recent counts still show it
+	index         int // among the members of a ring
+	latestPicks   picks
+	latestResults results
+	streak        traffic.Streak
 }
 
 func newDocument(chosen, all []policy.Report, q query) document {
 	rep := document{Time: time.Now().UTC(), Channels: []*channel{}}
 	disagreements := findDisagreements(all)
 	byID := make(map[uint64]policy.Report, len(all))
+	readyInGroup := make(map[uint64]uint64)
 	for _, s := range all {
 		byID[s.ID] = s
+		if s.State == connectivity.Ready {
+			readyInGroup[s.Group] = s.ID
+		}
 	}
 	for _, s := range chosen {
 		c := newChannel(s, rep.Time)
@@ -99,7 +106,11 @@ func newDocument(chosen, all []policy.Report, q query) document {
 		if len(c.DisagreesWith) > 0 {
 			c.Differences = append(c.Differences, c.differences(byID[c.DisagreesWith[0]])...)
 		}
-		c.Diagnosis = diagnose(c)
+		if s.State != connectivity.Ready {
+			c.readySibling = readyInGroup[s.Group]
+		}
+		c.Findings = findAll(c)
+		c.Diagnosis = newDiagnosis(c.Findings)
 		if q.key != nil {
 			c.Lookup = lookUp(c, q)
 		}
@@ -121,19 +132,16 @@ func newChannel(r policy.Report, now time.Time) *channel {
 		Differences:   []string{},
 		Rings:         []ringSummary{},
 		RecentSince:   r.Recent.Since.UTC(),
-		RecentPicks:   newPicks(r.Recent.Picks),
-		FailedPicks:   failureCounts(r.Failures),
-		Events:        eventCounts(r.Events),
+		RecentPicks:   picks{r.Recent.Picks},
+		FailedPicks:   countsOf(r.Failures.All()),
+		Events:        countsOf(r.Events.All()),
 		DistinctKeys:  r.DistinctKeys,
 		HotKeys:       []hotKey{},
 		Backends:      make([]backend, len(r.Backends)),
 
-		now:            now,
-		latestPicks:    newPicks(r.Latest.Picks),
-		recentFailures: failureCounts(r.Recent.Failures),
-		latestFailures: failureCounts(r.Latest.Failures),
-		report:         r,
-		fleet:          r.Fleet,
+		now:    now,
+		report: r,
+		fleet:  r.Fleet,
 	}
 	if r.Fleet == nil {
 		return c
@@ -154,9 +162,9 @@ func newChannel(r policy.Report, now time.Time) *channel {
 		if fair > 0 {
 			b.Load = b.TrafficShare / fair
 		}
-		b.cooled = c.overloadHasEnded(*b)
 	}
 	c.HotKeys = hotKeysOf(c)
+	c.overloads = findOverloads(c)
 	return c
 }
 
@@ -173,8 +181,8 @@ func newBackend(b policy.BackendReport, index int) backend {
 		LastErrorTime: b.FailedAt.UTC(),
 		Recovered:     b.Recovered.UTC(),
 		RingShare:     b.Share,
-		RecentPicks:   newPicks(b.Recent.Picks),
-		Picks:         newPicks(b.Total.Picks),
+		RecentPicks:   picks{b.Recent.Picks},
+		Picks:         picks{b.Total.Picks},
 		InFlight:      int(b.InFlight),
 
 		RecentFailedAttempts: b.Recent.Failed.ByCode(),
@@ -182,9 +190,10 @@ func newBackend(b policy.BackendReport, index int) backend {
 		Silences:             b.Silences,
 		LastSilence:          b.LastSilence.UTC(),
 
-		index:                index,
-		latestPicks:          newPicks(b.Latest.Picks),
-		latestFailedAttempts: b.Latest.Failed.ByCode(),
+		index:         index,
+		latestPicks:   picks{b.Latest.Picks},
+		latestResults: results{b.Latest.Picks.Total(), b.Latest.Failed.ByCode()},
+		streak:        b.Streak,
 	}
 }
 

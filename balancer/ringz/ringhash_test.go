@@ -26,7 +26,7 @@ func TestShowsTheRingHashPlacement(t *testing.T) {
 func TestARingHashRingWithNoRoomForSomeMembers(t *testing.T) {
 	f := startFleet(t, `{"placement":"ring_hash","minRingSize":3,"maxRingSize":3}`, caches(6))
 	f.pick(t, 1000, distinctKeys)
-	wantCause(t, causeLopsidedRing, "with 3 points", "Raise minRingSize", "ends agreement with ring_hash")
+	wantCause(t, causeLopsidedRing, "with 3 points", "Raise minRingSize and maxRingSize", "ends agreement with ring_hash")
 	wantText(t, getPage(t, Handler(), ""), "No points 3 of 6 backends")
 
 	f.kill(t, "cache-0")

@@ -84,7 +84,7 @@ func TestIsSelfContainedUnderAnyPrefix(t *testing.T) {
 		t.Errorf("want links and no script:\n%s", body)
 	}
 	for n := range page.Descendants() {
-		if attribute(n, "src")+attribute(n, "action")+attribute(n, "style") != "" {
+		if action := attribute(n, "action"); attribute(n, "src")+attribute(n, "style") != "" || action != "" && action[0] != '#' {
 			t.Errorf("<%s> has %v", n.Data, n.Attr)
 		}
 		if link := attribute(n, "href"); strings.HasPrefix(link, "?") {
@@ -144,12 +144,13 @@ func TestJSONNamesAreStable(t *testing.T) {
 	var top json.RawMessage = []byte(get(t, Handler(), "?format=json&key=k"))
 	for path, want := range map[string]string{
 		"": "channels time",
-		"channels": "backends config diagnosis differences disagreesWith distinctKeys events failedPicks fingerprint group hotKeys id list lookup " +
+		"channels": "backends config diagnosis differences disagreesWith distinctKeys events failedPicks findings fingerprint group hotKeys id list lookup " +
 			"recentPicks recentSince refusal resolverError rings state target warnings",
 		"channels backends": "addresses down failedAttempts fairShare id inFlight lastError load picks recentFailedAttempts recentPicks " +
 			"ringShare silences state status trafficShare weight zone",
 		"channels backends picks": "direct failover noKey overflow owner retry total",
 		"channels diagnosis":      "cause remedy summary",
+		"channels findings":       "cause over remedy share summary",
 		"channels failedPicks":    "allDown backendDown badKey failoverLimit missingKey noBackends ownerDown shardDown unknownBackend",
 		"channels hotKeys":        "key method owner shardSize share stopped tenant truncated",
 		"channels lookup":         "backend backends hash key keyHash method nextOwners outcome owner owners replicas shard successors summary tenant",

@@ -1,6 +1,10 @@
 package ringz
 
-import "github.com/grpchash/grpchash/balancer/internal/forecast"
+import (
+	"github.com/grpchash/grpchash/balancer/internal/forecast"
+	"github.com/grpchash/grpchash/internal/routing"
+	"github.com/grpchash/grpchash/resolver/attr"
+)
 
 // fairShares divides some of the recent picks by weight among the backends that
 // are not joining or draining. A preferred zone is meant to get more, so its backends
@@ -30,10 +34,18 @@ func (c *channel) fairShares(counted func(picks) uint64) []float64 {
 	return shares
 }
 
-// plans makes the preferred zone's total in each plan that of fair, since picks
-// are not counted by method and so the mix of plans is unknown.
+// plans are for the fleet with nothing down, so that an outage is not blamed on the ring.
+// The preferred zone's total in each is made that of fair, since picks are not counted
+// by method and so the mix of plans is unknown.
 func (c *channel) plans(fair []float64) []forecast.Plan {
-	plans := forecast.Plans(c.fleet)
+	states := make([]routing.State, len(c.Backends))
+	for i, m := range c.fleet.Members {
+		states[i] = routing.Ready
+		if m.Status != attr.Down {
+			states[i] = c.fleet.StateOf(i, routing.Ready)
+		}
+	}
+	plans := forecast.Plans(new(routing.NewFleet(c.fleet.Layout, states, routing.FixedLoad{})))
 	preferred := c.backendsThat(c.isPreferred)
 	for _, p := range plans {
 		if planned := sumOver(preferred, p.Shares); planned > 0 {

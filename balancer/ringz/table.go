@@ -4,8 +4,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"github.com/grpchash/grpchash/internal/routing"
 )
 
 const rowsPerPage = 25
@@ -47,20 +45,21 @@ func newTable(c *channel, q query) table {
 		matches = busiestFirst(matches)
 	}
 
+	linkWith := func(change func(*query)) string { return q.linkWith(change) + q.tableAnchor() }
 	pages := max(1, (len(matches)+rowsPerPage-1)/rowsPerPage)
 	page := min(q.page, pages)
 	start, end := (page-1)*rowsPerPage, min(page*rowsPerPage, len(matches))
 	t := table{
 		Find: q.find, State: q.state, ByName: q.byName,
 		First: start + 1, Last: end, Matches: len(matches), Paged: len(c.Backends) > rowsPerPage,
-		OtherOrder: q.linkWith(func(q *query) { q.byName, q.page = !q.byName, 1 }),
-		AnyState:   q.linkWith(func(q *query) { q.state, q.page = "", 1 }),
+		OtherOrder: linkWith(func(q *query) { q.byName, q.page = !q.byName, 1 }),
+		AnyState:   linkWith(func(q *query) { q.state, q.page = "", 1 }),
 	}
 	if page > 1 {
-		t.Previous = q.linkWith(func(q *query) { q.page = page - 1 })
+		t.Previous = linkWith(func(q *query) { q.page = page - 1 })
 	}
 	if page < pages {
-		t.Next = q.linkWith(func(q *query) { q.page = page + 1 })
+		t.Next = linkWith(func(q *query) { q.page = page + 1 })
 	}
 	for _, b := range matches[start:end] {
 		t.Rows = append(t.Rows, row{
@@ -68,7 +67,7 @@ func newTable(c *channel, q query) table {
 			Color:      colorOf(b),
 			RingBar:    100 * b.RingShare / longest,
 			TrafficBar: 100 * b.TrafficShare / longest,
-			OwnBar:     100 * fraction(b.RecentPicks[routing.ReasonOwner], c.RecentPicks.routed()) / longest,
+			OwnBar:     100 * fraction(b.RecentPicks.Owner, c.RecentPicks.routed()) / longest,
 			FairMark:   100 * b.FairShare / longest,
 		})
 	}

@@ -63,31 +63,31 @@ func (f *timedFleet) runPicks(t *testing.T, duration time.Duration, key func(int
 }
 
 func TestWhatHasStoppedIsToldInThePast(t *testing.T) {
-	everyOther := func(key string) func(int) string {
-		return func(i int) string { return []string{key, distinctKeys(i)}[i%2] }
-	}
 	for name, test := range map[string]struct {
-		config, key   string
-		want          cause
-		present, past string
+		config, key string
+		want        cause
+		says        string
 	}{
-		"a hot key":              {`{"hotKeys":true}`, "celebrity", causeHotKey, `"celebrity", makes about`, `"celebrity", made about`},
-		"a hot key, not tracked": {`{}`, "celebrity", causeUnevenKeys, "The keys are uneven", "The keys were uneven"},
-		"keyless calls":          {`{}`, "", causeNoKey, "have no key", "had no key"},
-		"keyless calls, refused": {`{"onMissingKey":"fail"}`, "", causeNoKey, "for having no key", "for having no key"},
+		"a hot key":              {`{"hotKeys":true}`, "celebrity", causeHotKey, `"celebrity", made about`},
+		"a hot key, not tracked": {`{}`, "celebrity", causeUnevenKeys, "Load was uneven"},
+		"keyless calls":          {`{}`, "", causeNoKey, "had no key"},
+		"keyless calls, refused": {`{"onMissingKey":"fail"}`, "", causeNoKey, "for having no key"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onTheClock(t, test.config, func(t *testing.T, f *timedFleet) {
 				f.runPicks(t, 150*time.Second, everyOther(test.key))
-				wantCause(t, test.want, test.present)
+				wantCause(t, test.want, test.says)
 				wantNoText(t, "", "That has stopped")
 
 				f.runPicks(t, 3*time.Minute, distinctKeys)
-				wantCause(t, test.want, test.past, "That has stopped")
+				wantCause(t, test.want, test.says, "That has stopped")
 
 				f.runPicks(t, 30*time.Second, everyOther(test.key))
-				wantCause(t, test.want, test.present)
-				wantNoText(t, "", "That has stopped")
+				wantCause(t, test.want, test.says)
+				wantNoText(t, "", "That has stopped", "no calls since")
+
+				time.Sleep(3 * time.Minute)
+				wantCause(t, test.want, test.says, "There have been no calls since")
 			})
 		})
 	}
@@ -97,7 +97,7 @@ func TestWhatHasStoppedHidesNothingThatGoesOn(t *testing.T) {
 	onTheClock(t, `{"onMissingKey":"fail"}`, func(t *testing.T, f *timedFleet) {
 		f.runPicks(t, 30*time.Second, func(int) string { return "" })
 		f.runPicks(t, 150*time.Second, everyFifth("celebrity"))
-		wantCause(t, causeUnevenKeys, "The keys are uneven")
+		wantFindings(t, "unevenKeys warn", "noKey quiet")
 	})
 }
 
@@ -111,7 +111,7 @@ func TestAFailingBackendIsNamedAtOnceOnAQuietChannelAndThenInThePast(t *testing.
 		wantNoText(t, "", "That has stopped")
 
 		f.answerWith(codes.OK, "cache-2")
-		f.runPicks(t, 2*time.Minute, distinctKeys)
+		f.run(t, 10*time.Second, distinctKeys)
 		wantCause(t, causeFailing, "cache-2 failed", "That has stopped")
 	})
 }
@@ -123,7 +123,8 @@ func TestNamesABackendThatWentSilent(t *testing.T) {
 				f.run(t, 20*time.Second, distinctKeys)
 				thaw := f.network.Freeze("cache-2:1")
 				f.run(t, 20*time.Second, distinctKeys)
-				wantCause(t, want, "cache-2 went silent", "and is down")
+				wantCause(t, want, "is down")
+				wantText(t, getPage(t, Handler(), ""), "cache-2 went silent")
 				wantText(t, getPage(t, Handler(), ""), "DeadlineExceeded. Went silent")
 				if b := getChannel(t, "").Backends[2]; b.Silences != 1 {
 					t.Errorf("the JSON has %+v, want one silence", b)
@@ -152,6 +153,20 @@ func TestNamesABackendWhoseConnectionAloneWentSilent(t *testing.T) {
 		f.run(t, time.Minute, distinctKeys)
 		f.network.Forget("cache-2:1")
 		f.runPicks(t, 2*time.Minute, distinctKeys)
-		wantCause(t, causeFailing, "cache-2 went silent", "its connection was replaced")
+		wantCause(t, causeFailing, "cache-2 went silent", "and answers again")
+	})
+}
+
+func TestNamesAFrozenBackendWhileCallsStillWaitForIt(t *testing.T) {
+	onTheClock(t, `{}`, func(t *testing.T, f *timedFleet) {
+		f.run(t, 20*time.Second, distinctKeys)
+		defer f.network.Freeze("cache-2:1")()
+		for range 50 {
+			if getChannel(t, "").Backends[2].Silences == 0 {
+				f.run(t, 200*time.Millisecond, distinctKeys)
+			}
+		}
+		wantCause(t, causeFailing, "cache-2 went silent", "has answered nothing since")
+		wantText(t, getPage(t, Handler(), "?key="+keyOwnedBy(t, "cache-2")), "wait for cache-2, which has gone silent")
 	})
 }

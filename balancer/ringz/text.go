@@ -132,3 +132,19 @@ func plural[N int | uint64](n N, noun string) string {
 	}
 	return commas(n) + " " + noun
 }
+
+// namesOf names the first of some backends, and counts the others.
+func namesOf(backends []backend) string {
+	if len(backends) == 1 {
+		return backends[0].ID.Short()
+	}
+	return backends[0].ID.Short() + " and " + plural(len(backends)-1, "other")
+}
+
+// subject names some backends, with the verb that agrees.
+func subject(backends []backend, singular, pluralVerb string) string {
+	if len(backends) == 1 {
+		return namesOf(backends) + " " + singular
+	}
+	return namesOf(backends) + " " + pluralVerb
+}

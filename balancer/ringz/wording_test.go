@@ -29,7 +29,7 @@ func TestRetriesAreNotCountedAsCalls(t *testing.T) {
 	if failed := f.try(t, 50, func(int) string { return key }); failed != 50 {
 		t.Fatalf("%d calls failed, want 50", failed)
 	}
-	wantCause(t, causeUnavailable, "150 attempts failed")
+	wantCause(t, causeUnavailable, "of attempts", "(150 of 150) failed")
 	wantNoText(t, "", "150 calls")
 }
 
@@ -60,7 +60,7 @@ func TestADrainingBackendIsNotCountedWithOneThatIsDown(t *testing.T) {
 	}
 	waitFor(t, 3, "down", func(b consistenthash.BackendSnapshot) bool { return b.Down })
 
-	wantCause(t, causeFailover, "cache-1 and 1 other are down", "Those keys go to other backends")
+	wantCause(t, causeFailover, "cache-1 and 1 other are down")
 	wantNoText(t, "", "went past their owner")
 	page := getPage(t, Handler(), "")
 	if down := listed(getPage(t, Handler(), linkNamed(t, page, "2 of 5 backends"))); len(down) != 2 {
@@ -98,8 +98,8 @@ func TestAHotKeyAndOverflowAreToldTogether(t *testing.T) {
 		want       cause
 		says       string
 	}{
-		"most of the key stays":     {600, causeHotKey, "Under boundedLoad, 6.0% of recent attempts overflowed"},
-		"most of the key overflows": {4200, causeOverflow, `42% found their owner at its bound. The busiest key, "hot", made about 42%`},
+		"most of the key stays":     {600, causeHotKey, "(600 of 10,000) were diverted by boundedLoad"},
+		"most of the key overflows": {4200, causeOverflow, `their owner was at its bound. The busiest key, "hot", made about 42%`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newModelWith(t, `"hotKeys":true,"boundedLoad":{}`, endpointsOf(caches(5)))
@@ -111,7 +111,7 @@ func TestAHotKeyAndOverflowAreToldTogether(t *testing.T) {
 					b.Recent.Picks.Overflow = uint64(test.overflowed / 4)
 				}
 			}
-			if d := m.diagnose(); d.Cause != test.want || !strings.Contains(d.Summary, test.says) || !strings.Contains(d.Summary, `"hot"`) {
+			if d := m.diagnose(); d.Cause != test.want || !strings.Contains(d.Summary+d.Also, test.says) || !strings.Contains(d.Summary, `"hot"`) {
 				t.Errorf("diagnosis is %+v, want the cause %s, the key and %q", d, test.want, test.says)
 			}
 		})
@@ -138,7 +138,7 @@ func TestAdviceForNoKeyUnderXDS(t *testing.T) {
 		for _, m := range []*model{spread, refused} {
 			m.Fleet.Default.XDS = routing.IsXDS(target)
 			d := m.diagnose()
-			if d.Cause != causeNoKey || strings.Contains(d.Remedy, `hash_policy cannot reach this policy, so set "requestHashHeader"`) != wantHeader {
+			if d.Cause != causeNoKey || strings.Contains(d.Remedy, `hash_policy cannot reach this policy, so name its header in "requestHashHeader"`) != wantHeader {
 				t.Errorf("%s: diagnosis is %+v", target, d)
 			}
 		}

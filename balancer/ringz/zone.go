@@ -17,24 +17,24 @@ func (c *channel) isPreferred(b backend) bool {
 
 // leavingZone finds that no backend in the client's zone takes calls. No reason
 // marks the calls that leave, since they still go to an owner.
-func leavingZone(c *channel) *diagnosis {
+func leavingZone(c *channel) *finding {
 	local := c.backendsThat(c.isPreferred)
 	if !c.PrefersZone() || slices.ContainsFunc(local, c.takesCalls) {
 		return nil
 	}
 	leaving := fmt.Sprintf(`Calls are leaving zone "%s", because`, text(c.fleet.Default.Zone).Short())
 	if len(local) == 0 {
-		return finding(causeLeavingZone, leaving+" no backend is in it.",
+		return warning(causeLeavingZone, 0, leaving+" no backend is in it.",
 			`Check that "zone" in the config is spelt as the resolver spells the backends' zones.`)
 	}
-	return finding(causeLeavingZone, fmt.Sprintf("%s every backend in it is %s.", leaving, conditionsOf(local)),
+	return warning(causeLeavingZone, 0, fmt.Sprintf("%s every backend in it is %s.", leaving, conditionsOf(local)),
 		"Owners in other zones take them, until a backend in this one serves.")
 }
 
 // ZoneNote says how far the preference for the client's zone holds now.
 func (c *channel) ZoneNote() string {
-	if d := leavingZone(c); d != nil {
-		return d.Summary
+	if f := leavingZone(c); f != nil {
+		return f.Summary
 	}
 	note := "Its owners are preferred, so their fair share is of the attempts that it gets."
 	if passed := c.backendsThat(func(b backend) bool { return c.isPreferred(b) && (b.Down || b.isDraining()) }); len(passed) > 0 {

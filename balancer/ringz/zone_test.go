@@ -36,7 +36,7 @@ func TestSaysThatCallsLeaveTheZoneAndWhy(t *testing.T) {
 	t.Run("down or draining", func(t *testing.T) {
 		startOnOneServer(t, config, withStatus(withStatus(threeZones(), attr.Draining, 0, 3), attr.Down, 6))
 		wantCause(t, causeFailover, "cache-6 is down")
-		wantText(t, getPage(t, Handler(), ""), `Also: Calls are leaving zone "a", because every backend in it is down or draining`)
+		wantText(t, shownFindings(t)[1], `Calls are leaving zone "a", because every backend in it is down or draining`)
 	})
 	t.Run("misspelt", func(t *testing.T) {
 		startOnOneServer(t, `{"owners":3,"zone":"A"}`, threeZones())

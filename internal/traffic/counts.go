@@ -78,9 +78,6 @@ func (f Failures) All() iter.Seq2[string, uint64] {
 	}
 }
 
-// Of returns the count for one cause.
-func (f Failures) Of(cause routing.Cause) uint64 { return *f.fields()[cause] }
-
 // Total returns the count for all causes.
 func (f Failures) Total() (total uint64) {
 	for _, count := range f.fields() {

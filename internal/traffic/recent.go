@@ -73,6 +73,8 @@ type Period struct {
 	Picks    Picks
 	Failures Failures
 	InShards uint64
+	// FailedAttempts reached a backend, and ended with a code that points at it.
+	FailedAttempts uint64
 }
 
 // Attempts counts the picks, whether they chose a backend or failed.
@@ -80,7 +82,13 @@ func (p Period) Attempts() uint64 { return p.Picks.Total() + p.Failures.Total() 
 
 // since returns the period from an earlier reading of the counters to this one.
 func (p Period) since(earlier Period) Period {
-	return Period{earlier.Since, p.Picks.Minus(earlier.Picks), p.Failures.Minus(earlier.Failures), p.InShards - earlier.InShards}
+	return Period{
+		Since:          earlier.Since,
+		Picks:          p.Picks.Minus(earlier.Picks),
+		Failures:       p.Failures.Minus(earlier.Failures),
+		InShards:       p.InShards - earlier.InShards,
+		FailedAttempts: p.FailedAttempts - earlier.FailedAttempts,
+	}
 }
 
 // A window holds the counts as they stood at its start, and the keys seen in it.
@@ -137,6 +145,7 @@ func (r *Recent) newWindow() window {
 	for i, c := range r.backends {
 		w.backends[i] = c.Load()
 		w.start.Picks = w.start.Picks.Plus(w.backends[i].Picks)
+		w.start.FailedAttempts += w.backends[i].Failed.Total()
 	}
 	return w
 }

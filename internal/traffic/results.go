@@ -19,11 +19,15 @@ var serverCodes = [...]codes.Code{
 // success writes nothing, so the calls to a healthy backend do not contend.
 const mostSuccesses = 1000
 
+// EpisodeGap is how many successes in a row end an episode of failures.
+const EpisodeGap = 8
+
 // A ResultCounter counts what went wrong on one backend.
 type ResultCounter struct {
 	// These make the [Streak]. Attempts that end at the same instant may miscount it by a few.
 	successesToCount atomic.Int32
 	failuresInARow   atomic.Uint64
+	longestRun       atomic.Uint64
 	lastCode         atomic.Uint32
 	lastFailure      atomic.Int64 // in Unix nanoseconds
 
@@ -50,10 +54,12 @@ func (c *ResultCounter) countFailure(codeIndex int) {
 	c.failed[codeIndex].Add(1)
 	c.lastCode.Store(uint32(serverCodes[codeIndex]))
 	c.lastFailure.Store(time.Now().UnixNano())
-	if c.successesToCount.Swap(mostSuccesses) == mostSuccesses {
-		c.failuresInARow.Add(1)
-	} else {
-		c.failuresInARow.Store(1)
+	successes := mostSuccesses - c.successesToCount.Swap(mostSuccesses)
+	if successes > 0 {
+		c.failuresInARow.Store(0)
+	}
+	if run := c.failuresInARow.Add(1); successes >= EpisodeGap || run > c.longestRun.Load() {
+		c.longestRun.Store(run)
 	}
 }
 
@@ -79,6 +85,9 @@ type Streak struct {
 	Code           codes.Code // of the last of them
 	LastFailure    time.Time
 	SuccessesSince uint64 // up to mostSuccesses
+	// LongestRun is the most failures in a row in the latest episode. When a server stops
+	// hanging, its last timeouts come mixed with new successes, so the last run is short.
+	LongestRun uint64
 }
 
 // Streak returns the backend's latest run of failures.
@@ -89,6 +98,7 @@ func (c *ResultCounter) Streak() Streak {
 	}
 	return Streak{
 		Failures:       failures,
+		LongestRun:     c.longestRun.Load(),
 		Code:           codes.Code(c.lastCode.Load()),
 		LastFailure:    time.Unix(0, c.lastFailure.Load()),
 		SuccessesSince: uint64(mostSuccesses - max(c.successesToCount.Load(), 0)),
@@ -105,6 +115,14 @@ func (c *ResultCounter) Failed() (f FailedAttempts) {
 
 // FailedAttempts counts attempts by the code that they failed with.
 type FailedAttempts [len(serverCodes)]uint64
+
+// Total returns the count for all codes.
+func (f FailedAttempts) Total() (total uint64) {
+	for _, n := range f {
+		total += n
+	}
+	return total
+}
 
 // Minus returns the attempts that have failed since earlier.
 func (f FailedAttempts) Minus(earlier FailedAttempts) FailedAttempts {

@@ -30,3 +30,21 @@ func TestAStreakIsTheLatestRunOfFailures(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLongestRunIsThatOfTheLatestEpisode(t *testing.T) {
+	var c ResultCounter
+	for _, step := range []struct {
+		successes, failures int
+		want                uint64
+	}{{0, 20, 20}, {1, 1, 20}, {EpisodeGap - 1, 2, 20}, {EpisodeGap, 3, 3}} {
+		for range step.successes {
+			c.AttemptEnded(codes.OK)
+		}
+		for range step.failures {
+			c.AttemptEnded(codes.Internal)
+		}
+		if got := c.Streak().LongestRun; got != step.want {
+			t.Errorf("after %+v the longest run is %d", step, got)
+		}
+	}
+}

@@ -97,7 +97,7 @@ func TestAHotKeyOnTwoBackendsIsNotPutDownToChance(t *testing.T) {
 		m.sendKeys(random, 16_000, 1)
 		if c := m.channel(); busiestFirst(c.Backends)[0].Load >= unevenLoad {
 			overloaded++
-			if got := diagnose(c); got.Cause != causeHotKey {
+			if got := m.diagnose(); got.Cause != causeHotKey {
 				t.Errorf("diagnosis is %+v, want the hot key", got)
 			}
 		}
@@ -121,8 +121,8 @@ func TestOneDeadBackendInAThousand(t *testing.T) {
 	}
 
 	m.sendHotKey("hot", 25_000, 125_000)
-	if got := m.diagnose(); got.Cause != causeFailover || !strings.Contains(got.Also, "One hot key") {
-		t.Errorf("diagnosis is %+v, want the dead backend and then the hot key", got)
+	if got := m.diagnose(); got.Cause != causeHotKey || !strings.Contains(got.Also, "is down") {
+		t.Errorf("diagnosis is %+v, want the hot key, which costs more calls, and then the dead backend", got)
 	}
 }
 
@@ -164,7 +164,7 @@ func TestOwnersZonesDrainingAndPlacementRaiseFewFalseAlarms(t *testing.T) {
 func TestTheEvenPlacementIsHeldToItsOwnStandard(t *testing.T) {
 	members := caches(50)
 	dubbo, even := newModel(t, members, 160), newModelWith(t, `"placement":"even"`, endpointsOf(members))
-	if usual, got := lopsidedAt(50, dubbo.Fleet.Rings[160]), lopsidedAt(50, even.Fleet.Rings[160]); got != unevenLoad || usual < 1.3 {
+	if usual, got := lopsidedAt(50, dubbo.Fleet.Default), lopsidedAt(50, even.Fleet.Default); got != unevenLoad || usual < 1.3 {
 		t.Errorf("a ring is lopsided from %.2f, or with the even placement %.2f; want about 1.35 and 1.2", usual, got)
 	}
 
