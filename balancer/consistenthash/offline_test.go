@@ -50,6 +50,7 @@ func TestPickAllocations(t *testing.T) {
 		"WithKey":           {`{}`, withKey, 0},
 		"WithArguments":     {`{"arguments":[1,0]}`, consistenthash.WithArguments(t.Context(), long, long), 0},
 		"no key":            {`{}`, t.Context(), 0},
+		"three owners":      {`{"owners":3}`, withKey, 0},
 		"every option":      {`{"keyHash":"xxhash","hotKeys":true,"boundedLoad":{},"methods":[{"name":"/test.Service/"}]}`, withKey, 0},
 	} {
 		for _, down := range []int{0, 99} {

@@ -83,6 +83,9 @@ type BackendSnapshot struct {
 	// Down says that the backend has failed, has outlasted connectGrace or is
 	// marked down. One that is only joining, draining or idle is not down.
 	Down bool
+	// Resting says that its last answers were slow or failed, so that calls with
+	// another owner avoid it. It is false unless Owners is above 1 for some method.
+	Resting bool
 	// LastError is the backend's latest failure. It is kept after recovery.
 	LastError     string
 	LastErrorTime time.Time
@@ -176,6 +179,7 @@ func newBackendSnapshot(b policy.BackendReport) BackendSnapshot {
 		Status:         b.Status,
 		State:          b.Connectivity(),
 		Down:           b.IsDown(),
+		Resting:        b.Resting,
 		LastError:      b.LastError,
 		LastErrorTime:  b.FailedAt,
 		Recovered:      b.Recovered,

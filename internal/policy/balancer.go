@@ -115,6 +115,7 @@ func (b *Balancer) UpdateClientConnState(state balancer.ClientConnState) error {
 	b.logNewWarnings(&plan)
 	b.noteSplit(state.ResolverState)
 	next := b.table.next(plan, &b.counters)
+	next.chooser = b.chooserFor(next)
 	info := resolverinfo.Get(state.ResolverState)
 
 	b.conns.Update(next.layout.Default, next.entries(), func(all []conns.Status) (dial []int) {

@@ -53,6 +53,8 @@ type BackendReport struct {
 	Silences    uint64
 	LastSilence time.Time
 	InFlight    int64
+	// Resting says that calls with another owner avoid it, for its slow or failed answers.
+	Resting bool
 }
 
 // IsDown reports whether the backend has failed, has outlasted its grace or is marked down.
@@ -88,7 +90,10 @@ func Reports() (reports []Report) {
 }
 
 // Count counts n events for the instance's report.
-func (b *Balancer) Count(e traffic.Event, n int) { b.events.Add(e, n) }
+func (b *Balancer) Count(e traffic.Event, n int) {
+	b.events.Add(e, n)
+	b.recorder.Happened(e, n)
+}
 
 func (b *Balancer) report() (r Report, live bool) {
 	b.mu.Lock()
@@ -144,6 +149,7 @@ func backendReports(t *table, fleet *routing.Fleet, counts []traffic.BackendCoun
 			State:         fleet.State(i),
 			Share:         shares[i],
 			Joined:        s.joined,
+			Resting:       t.isResting(i),
 			BackendCounts: counts[i],
 			Streak:        s.results.Streak(),
 			InFlight:      s.server.InFlight(),

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/grpchash/grpchash/internal/choice"
 	"github.com/grpchash/grpchash/internal/conns"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/traffic"
@@ -22,6 +23,7 @@ type table struct {
 	// byServer finds a slot by its member's AddressSet. It leaves out those marked down.
 	byServer        map[string]int
 	hasCallMetadata bool
+	chooser         *choice.Chooser // nil if no key has several owners
 }
 
 // A slot joins an identity to the server that holds it for now.
@@ -96,7 +98,7 @@ func (t *table) entries() []conns.Entry {
 }
 
 func (t *table) fleet(counts routing.Counts) routing.Fleet {
-	return routing.Fleet{Layout: t.layout, States: t.states, Counts: counts, Load: t}
+	return routing.Fleet{Layout: t.layout, States: t.states, Counts: counts, Load: t, Chooser: t.chooser}
 }
 
 // InFlight implements routing.Load.

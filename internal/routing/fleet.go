@@ -3,6 +3,7 @@ package routing
 import (
 	"sync/atomic"
 
+	"github.com/grpchash/grpchash/internal/choice"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
@@ -125,6 +126,9 @@ type Fleet struct {
 	States []atomic.Uint32
 	Counts Counts
 	Load   Load // read only by rules that bound it
+	// Chooser takes one of the owners that are equally good. It learns from the calls
+	// that it is asked about, so only a channel's live fleet has one. With none, the choice is at random.
+	Chooser *choice.Chooser
 }
 
 // State returns the state of backend i.

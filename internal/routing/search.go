@@ -135,6 +135,9 @@ func (s *search) oneOf(usable []int) int {
 	if s.call.InOrder || len(usable) == 1 {
 		return usable[0]
 	}
+	if s.fleet.Chooser != nil {
+		return s.fleet.Chooser.Choose(usable)
+	}
 	return usable[rand.IntN(len(usable))]
 }
 

@@ -13,6 +13,7 @@ type Event int
 // The events.
 const (
 	CopyGivenUp Event = iota
+	OwnerRested
 	HedgeSent
 	HedgeWon
 	CallForwarded
@@ -23,6 +24,7 @@ const (
 
 var eventTexts = [eventCount]struct{ name, help string }{
 	CopyGivenUp:   {"copies_given_up", "Copies of a quorum write that were given up before their backend had answered."},
+	OwnerRested:   {"owner_rests", "Times that a backend began to rest, after slow or failed answers."},
 	HedgeSent:     {"hedges_sent", "Calls that were also sent to another backend, because the first was slow to answer."},
 	HedgeWon:      {"hedges_won", "Hedges that answered first."},
 	CallForwarded: {"calls_forwarded", "Calls that this server passed to the backend that serves their key."},

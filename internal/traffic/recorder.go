@@ -26,6 +26,13 @@ var (
 	divertedPicks = stats.RegisterInt64Count(describe("diverted_picks", "{pick}", "Picks that sent a key past its owners.", prefix+"reason"))
 	failedPicks   = stats.RegisterInt64Count(describe("refused_picks", "{pick}", "Picks that gave an error.", prefix+"cause"))
 	ringRebuilds  = stats.RegisterInt64Count(describe("ring_changes", "{change}", "Updates that changed the ring."))
+
+	// The other events are in Prometheus alone.
+	eventCounts = [eventCount]*stats.Int64CountHandle{
+		OwnerRested: stats.RegisterInt64Count(describe("rested_owners", "{backend}", OwnerRested.Help())),
+		HedgeSent:   stats.RegisterInt64Count(describe("sent_hedges", "{call}", HedgeSent.Help())),
+		HedgeWon:    stats.RegisterInt64Count(describe("winning_hedges", "{call}", HedgeWon.Help())),
+	}
 )
 
 var stateNames = [...]string{"ready", "connecting", "transient_failure", "idle", "joining", "draining", "down"}
@@ -63,6 +70,13 @@ func (r *Recorder) Diverted(reason routing.Reason) {
 
 // Failed records a pick that gave an error.
 func (r *Recorder) Failed(cause routing.Cause) { failedPicks.Record(r.to, 1, r.byCause[cause][:]...) }
+
+// Happened records n events, if they have an instrument.
+func (r *Recorder) Happened(e Event, n int) {
+	if count := eventCounts[e]; count != nil {
+		count.Record(r.to, int64(n), r.target[:]...)
+	}
+}
 
 // Rebuilt records a change of the ring.
 func (r *Recorder) Rebuilt() { ringRebuilds.Record(r.to, 1, r.target[:]...) }

@@ -15,6 +15,9 @@ var serverCodes = [...]codes.Code{
 	codes.Internal, codes.Unavailable, codes.DataLoss, codes.Unauthenticated,
 }
 
+// IsServerFault reports whether a code points at the server.
+func IsServerFault(code codes.Code) bool { return slices.Contains(serverCodes[:], code) }
+
 // mostSuccesses is how many successes are counted after a failure. From then on a
 // success writes nothing, so the calls to a healthy backend do not contend.
 const mostSuccesses = 1000
