@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/connectivity"
 
@@ -156,7 +157,8 @@ func silentBackend(c *channel) *finding {
 	return &finding{Cause: causeFailing, Summary: summary, Remedy: remedy, Over: true}
 }
 
-// isSilent reports whether the backend has gone silent, and has not answered since.
+// isSilent reports whether the backend is not ready, and its last error is that it went silent.
 func (b backend) isSilent() bool {
-	return b.State != connectivity.Ready.String() && !b.MarkedDown() && b.LastSilence.After(b.Recovered)
+	return b.State != connectivity.Ready.String() && !b.MarkedDown() &&
+		b.LastSilence.After(b.Recovered) && b.LastErrorTime.Sub(b.LastSilence) < time.Second
 }

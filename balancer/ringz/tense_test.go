@@ -170,3 +170,17 @@ func TestNamesAFrozenBackendWhileCallsStillWaitForIt(t *testing.T) {
 		wantText(t, getPage(t, Handler(), "?key="+keyOwnedBy(t, "cache-2")), "wait for cache-2, which has gone silent")
 	})
 }
+
+func TestAnOldPauseIsNotBlamedForABackendThatDies(t *testing.T) {
+	onTheClock(t, `{}`, func(t *testing.T, f *timedFleet) {
+		f.run(t, 5*time.Second, distinctKeys)
+		thaw := f.network.Freeze("cache-2:1")
+		f.run(t, 4*time.Second, distinctKeys)
+		thaw()
+		f.run(t, 10*time.Second, distinctKeys)
+		wantText(t, getPage(t, Handler(), ""), "cache-2 went silent", "answers again")
+		f.servers["cache-2"].Kill()
+		f.run(t, 5*time.Second, distinctKeys)
+		wantCause(t, causeFailover, "cache-2 is down")
+	})
+}
