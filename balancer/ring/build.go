@@ -1,7 +1,6 @@
 package ring
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -74,13 +73,10 @@ func sortedMembers(members []Member) ([]Member, error) {
 func countPoints(members []Member, replicas int) (int, error) {
 	var points int64
 	for _, m := range members {
-		if m.Weight > MaxWeight {
-			return 0, fmt.Errorf("member %q has weight %d; want 1 to %d", m.ID, m.Weight, MaxWeight)
+		if m.Weight > MaxPoints/replicas {
+			return 0, fmt.Errorf("member %q has weight %d, which with %d replicas passes the limit of %d points", m.ID, m.Weight, replicas, MaxPoints)
 		}
-		if m.Points != 0 && (m.Points < pointsPerDigest || m.Points > MaxPoints) {
-			return 0, fmt.Errorf("member %q has %d points; want %d to %d", m.ID, m.Points, pointsPerDigest, MaxPoints)
-		}
-		points += int64(m.digests(replicas)) * pointsPerDigest
+		points += int64(m.Weight * replicas)
 	}
 	if points > MaxPoints {
 		return 0, fmt.Errorf("%d members with these weights and %d replicas need %d points; the limit is %d",
@@ -89,9 +85,7 @@ func countPoints(members []Member, replicas int) (int, error) {
 	return int(points), nil
 }
 
-func (m Member) digests(replicas int) int {
-	return cmp.Or(m.Points, m.Weight*replicas) / pointsPerDigest
-}
+func (m Member) digests(replicas int) int { return m.Weight * replicas / pointsPerDigest }
 
 // departed stands in newIndex for a member whose points are not kept.
 const departed = MaxMembers

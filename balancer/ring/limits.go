@@ -5,6 +5,8 @@ const (
 	MinReplicas = 4
 	MaxReplicas = 65_536
 	MaxMembers  = 20_000
-	MaxWeight   = 1_000
 	MaxPoints   = 16_000_000
 )
+
+// MaxWeight is the greatest weight that the policy and its resolvers take. [New] limits only the points.
+const MaxWeight = 1_000

@@ -27,9 +27,6 @@ type Member struct {
 	ID string
 	// Weight multiplies the member's points. Zero means 1.
 	Weight int
-	// Points, if not zero, is how many points the member has, in place of replicas
-	// times Weight. It is rounded down to a multiple of 4. [RingHash] ignores it.
-	Points int
 }
 
 // A Ring maps keys to members. It has at least one member, never changes and
@@ -70,6 +67,8 @@ func (r *Ring) OwnerIndex(hash uint32) int {
 // Find returns the first member in hash's order that accept takes, or -1. It
 // remembers nothing, so it may offer a member again after it was refused, but
 // first offers come in order. It does not allocate or keep accept.
+//
+// Prefer [Ring.Walk]. Find serves this library's own picks, which a walk would slow, and may change.
 func (r *Ring) Find(hash uint32, accept func(member int) bool) int {
 	start := r.search(hash)
 	after, before := r.points[start:], r.points[:start]

@@ -76,7 +76,8 @@ func TestNewRefusesBadInput(t *testing.T) {
 		{[]ring.Member{{ID: ""}}, 160, "empty ID"},
 		{[]ring.Member{{ID: "a"}, {ID: "b"}, {ID: "a", Weight: 2}}, 160, `two members have the ID "a"`},
 		{[]ring.Member{{ID: "a", Weight: -1}}, 160, "weight -1"},
-		{[]ring.Member{{ID: "a", Weight: 1001}}, 160, "weight 1001"},
+		{[]ring.Member{{ID: "a", Weight: 100_001}}, 160, "weight 100001"},
+		{[]ring.Member{{ID: "a", Weight: math.MaxInt}}, 160, "passes the limit of 16000000 points"},
 		{named(20_001), 4, "20001 members; the limit is 20000"},
 		{named(20_000), 804, "16080000 points; the limit is 16000000"},
 	} {

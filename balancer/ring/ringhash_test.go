@@ -182,15 +182,11 @@ func TestNewRingHashRefusesBadInput(t *testing.T) {
 	}
 }
 
-func TestPointsTakeThePlaceOfWeight(t *testing.T) {
-	byWeight := mustNew(t, 160, ring.Member{ID: "a"}, ring.Member{ID: "b", Weight: 2})
-	byPoints := mustNew(t, 8, ring.Member{ID: "a", Points: 163, Weight: 9}, ring.Member{ID: "b", Points: 320})
-	if byPoints.Fingerprint() != byWeight.Fingerprint() {
-		t.Errorf("the ring has %d points, want the same %d", byPoints.Size(), byWeight.Size())
-	}
-	for _, points := range []int{-4, 3, ring.MaxPoints + 1} {
-		if _, err := ring.New([]ring.Member{{ID: "a", Points: points}}, 160); err == nil {
-			t.Errorf("%d points are accepted", points)
-		}
+// The policy relies on this to give the members of an xds target weights that are not whole.
+func TestOnlyTheProductOfWeightAndReplicasMatters(t *testing.T) {
+	coarse := mustNew(t, 160, ring.Member{ID: "a"}, ring.Member{ID: "b", Weight: 30})
+	fine := mustNew(t, 4, ring.Member{ID: "a", Weight: 40}, ring.Member{ID: "b", Weight: 1200})
+	if fine.Fingerprint() != coarse.Fingerprint() {
+		t.Errorf("the ring has %d points, want the same %d", fine.Size(), coarse.Size())
 	}
 }

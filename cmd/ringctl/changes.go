@@ -70,8 +70,11 @@ func describeChange(from fleet, i int, to fleet, heir int, onlyScaled bool) stri
 // other. xDS rescales every weight when one changes, so only the points show a real change.
 func (f fleet) relativeWeights() []int {
 	points := make([]int, len(f.backends))
+	if !f.rule.XDS || f.rule.IsRingHash() {
+		return points
+	}
 	for i, m := range f.ring.Members() {
-		points[i] = m.Points
+		points[i] = m.Weight * f.ring.Replicas()
 	}
 	return points
 }

@@ -135,7 +135,7 @@ func (c *diffCommand) Run(o *options, con *console) error {
 		if was, is := before.target, after.target; was != is {
 			con.warn(fmt.Sprintf("the clients have different targets, %q and %q", clip(was), clip(is)))
 		}
-	} else if was, is := before.ring.Replicas(), after.ring.Replicas(); was != is && min(was, is) > 0 && c.NewReplicas == nil {
+	} else if was, is := before.rule.Replicas, after.rule.Replicas; was != is && min(was, is) > 0 && c.NewReplicas == nil {
 		// A plan in a file does not inherit the hash.nodes of the registry that it is compared with.
 		con.warn(fmt.Sprintf("OLD has %d replicas and NEW has %d; --replicas sets both", was, is))
 	}

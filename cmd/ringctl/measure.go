@@ -67,7 +67,7 @@ type ringSummary struct {
 func (f fleet) summary() ringSummary {
 	s := ringSummary{
 		Placement:    f.ring.Placement().String(),
-		Replicas:     f.ring.Replicas(),
+		Replicas:     f.rule.Replicas,
 		Points:       f.ring.Size(),
 		Fingerprint:  f.layout.Fingerprint(),
 		List:         f.layout.ListDigest(),

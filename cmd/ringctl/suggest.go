@@ -48,14 +48,14 @@ func (f fleet) changed(flags settings) (fleet, error) {
 // one, and the luck would end with the next change of backends.
 func suggestReplicas(present, tried fleet, balance float64) (*suggestion, error) {
 	most := tried.layout.MostReplicas()
-	for tried.peakOverMean() > balance && tried.ring.Replicas() < most {
+	for tried.peakOverMean() > balance && tried.rule.Replicas < most {
 		var err error
-		if tried, err = tried.changed(settings{Replicas: new(min(2*tried.ring.Replicas(), most))}); err != nil {
+		if tried, err = tried.changed(settings{Replicas: new(min(2*tried.rule.Replicas, most))}); err != nil {
 			return nil, err
 		}
 	}
 	peak := tried.peakOverMean()
-	s := &suggestion{Balance: balance, Reached: peak <= balance, Replicas: tried.ring.Replicas(), PeakOverMean: peak}
+	s := &suggestion{Balance: balance, Reached: peak <= balance, Replicas: tried.rule.Replicas, PeakOverMean: peak}
 	if tried.ring == present.ring {
 		s.unchanged = true
 		return s, nil

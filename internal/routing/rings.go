@@ -67,8 +67,9 @@ func (l *Layout) checkLimits(replicas map[int]bool) error {
 }
 
 func (l *Layout) pointsWith(replicas int) (points int64) {
-	for _, m := range l.ringMembers(l.Members, replicas) {
-		points += int64(max(m.Points, m.Weight*replicas))
+	members, pointsPerWeight := l.ringMembers(l.Members, replicas)
+	for _, m := range members {
+		points += int64(m.Weight) * int64(pointsPerWeight)
 	}
 	return points
 }
@@ -86,7 +87,7 @@ func (l *Layout) MostReplicas() int {
 
 // buildRing returns old itself if nothing differs. It may be nil.
 func (l *Layout) buildRing(replicas int, old *ring.Ring) (built *ring.Ring, err error) {
-	members := l.ringMembers(l.Members[:l.present], replicas)
+	members, pointsPerWeight := l.ringMembers(l.Members[:l.present], replicas)
 	switch {
 	case l.Default.IsRingHash():
 		built, err = ring.NewRingHash(members, l.Default.MinRingSize, l.Default.MaxRingSize)
@@ -97,7 +98,7 @@ func (l *Layout) buildRing(replicas int, old *ring.Ring) (built *ring.Ring, err 
 	case old != nil:
 		built, err = old.WithMembers(members)
 	default:
-		built, err = ring.New(members, replicas)
+		built, err = ring.New(members, pointsPerWeight)
 	}
 	if err != nil {
 		return nil, err
@@ -108,23 +109,26 @@ func (l *Layout) buildRing(replicas int, old *ring.Ring) (built *ring.Ring, err 
 	return built.WithPlacement(ring.Dubbo), nil
 }
 
-// ringMembers reads the weights of an xds target as relative, since grpc-go scales
+// ringMembers returns the members and replicas to build a ring from.
+//
+// It reads the weights of an xds target as relative, since grpc-go scales
 // them to sum to about 2^31 whenever one changes. A typical weight is the unit, so
-// equal weights give the ring that weight 1 gives, whatever their rounding.
-func (l *Layout) ringMembers(members []Member, replicas int) []ring.Member {
-	result := make([]ring.Member, len(members))
+// equal weights give the ring that weight 1 gives, whatever their rounding. Relative
+// weights are seldom whole, so that ring is built in the smallest steps.
+func (l *Layout) ringMembers(members []Member, replicas int) (result []ring.Member, pointsPerWeight int) {
+	result = make([]ring.Member, len(members))
 	for i, m := range members {
 		result[i] = ring.Member{ID: m.ID, Weight: m.Weight}
 	}
 	if !l.Default.XDS || l.Default.IsRingHash() || len(members) == 0 {
-		return result
+		return result, replicas
 	}
 	unit := typicalWeight(members)
 	for i, m := range members {
 		relative := min(float64(m.Weight)/unit, ring.MaxWeight)
-		result[i] = ring.Member{ID: m.ID, Points: pointStep * int(max(math.Round(relative*float64(replicas/pointStep)), 1))}
+		result[i].Weight = int(max(math.Round(relative*float64(replicas/pointStep)), 1))
 	}
-	return result
+	return result, pointStep
 }
 
 // typicalWeight returns the mean of the middle half of the weights. When it changes,

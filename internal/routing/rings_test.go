@@ -10,7 +10,7 @@ import (
 )
 
 func TestMostReplicasIsTheMostThatTheLimitsTake(t *testing.T) {
-	members := []Member{{ID: "a", Weight: 1}, {ID: "b", Weight: 3}, {ID: "c", Weight: 1000, Status: attr.Joining}}
+	members := []Member{{ID: "a", Weight: 1}, {ID: "b", Weight: 3}, {ID: "c", Weight: 1}, {ID: "d", Weight: 1000, Status: attr.Joining}}
 	for _, xds := range []bool{false, true} {
 		l, err := NewLayout(members, []Rule{{Replicas: ring.MinReplicas, XDS: xds}}, nil)
 		if err != nil {
@@ -78,7 +78,7 @@ func TestOutliersUnderXDSLeaveTheOthersTheirReplicas(t *testing.T) {
 	l := xdsLayout(t, ring.Dubbo, []int{1, 10, 10, 10, 10, 10, 10, 300})
 	var points []int
 	for _, m := range l.Default.ring.Members() {
-		points = append(points, m.Points)
+		points = append(points, m.Weight*l.Default.ring.Replicas())
 	}
 	if want := []int{16, 160, 160, 160, 160, 160, 160, 4800}; !slices.Equal(points, want) {
 		t.Errorf("the points are %v, want %v", points, want)
