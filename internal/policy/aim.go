@@ -44,6 +44,7 @@ func (p *picker) pickAimed(info balancer.PickInfo, aim *rpc.Aim, record *rpc.Rec
 		part.NoteSent(info.Ctx)
 	}
 	result := p.send(p.fleet.Default, &d, nil)
+	result.Metadata = p.table.markedMetadata(d.Backend)
 	if record != nil && record.Observed {
 		result.Done = record.Add(p.newAttempt(&d, "", nil), result.Done)
 	}

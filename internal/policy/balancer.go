@@ -54,6 +54,7 @@ type Balancer struct {
 	recent      traffic.Recent
 	recentTimer *time.Timer
 	atClose     func()
+	followers   []Follower
 }
 
 // Updates counts what came of the resolver's updates.

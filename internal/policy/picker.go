@@ -107,6 +107,9 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		p.recordKey(rule, values.Shard, &d, keyParts)
 	}
 	result := p.send(rule, &d, keyParts)
+	if d.Reason.Diverted() || values.Shard != nil || tried != nil {
+		result.Metadata = p.table.markedMetadata(d.Backend)
+	}
 	if rule.Owners > 1 {
 		result.Done = p.fleet.Chooser.Begin(d.Backend, info.FullMethodName, result.Done)
 	}

@@ -50,6 +50,7 @@ func (b *Balancer) publishLocked() (dial []int) {
 		return dial
 	}
 	b.recorder.SetBackends(&b.counts)
+	b.tellFollowersLocked()
 	b.republishLocked()
 	b.outdateViewsLocked()
 	return nil

@@ -4,6 +4,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
 	"github.com/grpchash/grpchash/internal/choice"
 	"github.com/grpchash/grpchash/internal/conns"
 	"github.com/grpchash/grpchash/internal/routing"
@@ -20,6 +22,7 @@ type table struct {
 	slots    []slot
 	states   []atomic.Uint32 // each backend's routing.State
 	pickData []pickData
+	marks    []atomic.Pointer[metadata.MD] // a cache for markedMetadata
 	// byServer finds a slot by its member's AddressSet. It leaves out those marked down.
 	byServer        map[string]int
 	hasCallMetadata bool
@@ -50,6 +53,7 @@ func newTable(p plan, pool *conns.Pool) *table {
 		slots:    make([]slot, n),
 		states:   make([]atomic.Uint32, n),
 		pickData: make([]pickData, n),
+		marks:    make([]atomic.Pointer[metadata.MD], n),
 		byServer: make(map[string]int, n),
 	}
 }

@@ -3,6 +3,7 @@ package rpc
 import (
 	"sync/atomic"
 
+	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -13,6 +14,8 @@ const ProbeMethod = "/grpchash.View/Find"
 // A Probe marks a call whose only purpose is to meet its channel's picker.
 type Probe struct {
 	Target, Method string
+	// Stay, if not nil, keeps the probe waiting, and is told of each instance that meets it.
+	Stay func(instance uint64)
 
 	found atomic.Uint64
 }
@@ -28,6 +31,10 @@ func (p *Probe) IsFor(channel *Channel, method string) bool {
 
 // Answer notes the policy instance that met the probe, and returns the pick's error.
 func (p *Probe) Answer(instance uint64) error {
+	if p.Stay != nil {
+		p.Stay(instance)
+		return balancer.ErrNoSubConnAvailable
+	}
 	p.found.Store(instance)
 	return errProbeEnded
 }

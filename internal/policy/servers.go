@@ -1,0 +1,82 @@
+package policy
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/grpchash/grpchash/internal/membership"
+	"github.com/grpchash/grpchash/internal/routing"
+	"github.com/grpchash/grpchash/internal/rpc"
+)
+
+// This file holds what the policy does for servers that use package node.
+
+// markedMetadata returns the metadata for a call that goes to backend i on purpose.
+// It is made once, when a pick first needs it.
+func (t *table) markedMetadata(i int) metadata.MD {
+	if md := t.marks[i].Load(); md != nil {
+		return *md
+	}
+	member := &t.members[i]
+	md := metadata.Join(member.CallMetadata, metadata.Pairs(rpc.RoutedToHeader, rpc.MarkOf(member.ID)))
+	t.marks[i].Store(&md)
+	return md
+}
+
+// checkForward ends a forwarded call that would go back to its sender, fail, or
+// wait for a backend that calls would pass if the sender were connected to itself.
+func (p *picker) checkForward(ctx context.Context, forward *rpc.Forward, d *routing.Decision, rule *routing.Rule,
+	keyParts []string, call *routing.Call,
+) error {
+	p.reconsiderWait(ctx, d, rule, keyParts, call)
+	hasNoOther := d.Verdict == routing.Fail
+	if !hasNoOther && d.Backend != routing.None {
+		hasNoOther = p.fleet.IDOf(d.Backend) == forward.Self || d.Verdict == routing.Wait && !p.fleet.State(d.Backend).TakesCalls()
+	}
+	return forward.Settle(ctx, hasNoOther)
+}
+
+// A Follower is told of every change in how an instance routes, however brief.
+type Follower interface {
+	// RoutingChanged runs under the instance's mutex, so it must be quick and must
+	// not call the instance. The fleet's states hold still only until it returns.
+	RoutingChanged(fleet *routing.Fleet, members []membership.Backend)
+}
+
+// Follow tells f how the instance routes now, and then of each change, until stop
+// is called. An instance that has closed has no members.
+func (b *Balancer) Follow(f Follower) (stop func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.followers = append(b.followers, f)
+	b.tellLocked(f)
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.followers = slices.DeleteFunc(b.followers, func(other Follower) bool { return other == f })
+	}
+}
+
+func (b *Balancer) tellFollowersLocked() {
+	for _, f := range b.followers {
+		b.tellLocked(f)
+	}
+}
+
+func (b *Balancer) tellLocked(f Follower) {
+	fleet := b.table.fleet(b.counts)
+	f.RoutingChanged(&fleet, b.table.members)
+}
+
+// Dial connects to a backend that a lazy channel has left idle.
+func (b *Balancer) Dial(id string) {
+	p := b.picker.Load()
+	if p == nil {
+		return
+	}
+	if i := p.fleet.IndexOf(id); i != routing.None && p.fleet.State(i) == routing.Idle {
+		p.table.slots[i].server.RequestDial()
+	}
+}
