@@ -180,6 +180,11 @@ func TestAlertsAndPanelsOnRealClients(t *testing.T) {
 			r.want(r.panel("Failed attempts by backend"), queryResult{`{backend="sick"}`, 1}, queryResult{`{backend="cache-0"}`, 0})
 			r.want("sgn("+r.panel("Failed attempts by code")+")", queryResult{`{backend="sick", code="Internal"}`, 1})
 		},
+		"one of two owners rests, and the other takes its calls": func(t *testing.T, r *ruleTest) {
+			r.addClient(client(t, `{"owners":2}`, plain[0], testkit.NamedAt("sick", failing(t, codes.Internal))), keys)
+			r.want(r.panel("Clients that rest an owner"), queryResult{`{backend="sick"}`, 1})
+			r.want("max("+r.panel("Load against ring share")+") < bool 1.1", queryResult{"{}", 1})
+		},
 		"a backend that sheds load": func(t *testing.T, r *ruleTest) {
 			r.addClient(client(t, `{}`, plain[0], testkit.NamedAt("full", failing(t, codes.ResourceExhausted))), keys)
 			r.wantAlerts("BackendFailing")

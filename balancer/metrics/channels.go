@@ -86,6 +86,9 @@ func (s *scrape) addInstance(target string, instance policy.Report) {
 		if layout.BoundsLoad {
 			s.gauges[newSeries(inFlightDesc, target, b.ID)] += float64(b.InFlight)
 		}
+		if layout.MostOwners > 1 {
+			s.raise(newSeries(restingDesc, target, b.ID), oneIf(b.Resting))
+		}
 	}
 	if layout.MostOwners > 1 && len(instance.Backends) > 0 {
 		for i, share := range s.expectedShares(instance) {

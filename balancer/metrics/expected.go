@@ -3,11 +3,13 @@ package metrics
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/grpchash/grpchash/balancer/internal/forecast"
 	"github.com/grpchash/grpchash/internal/policy"
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
 // minSamplesEach keeps the noise in a sampled share well under what the skew alert allows.
@@ -37,7 +39,7 @@ func basisOf(instance policy.Report) uint64 {
 	_, _ = fmt.Fprintln(digest, instance.Fleet.Fingerprint())
 	_ = json.NewEncoder(digest).Encode(instance.Config)
 	for _, b := range instance.Backends {
-		_, _ = fmt.Fprintln(digest, b.Zone, b.State)
+		_, _ = fmt.Fprintln(digest, b.Zone, b.State, b.Resting)
 	}
 	return digest.Sum64()
 }
@@ -50,6 +52,9 @@ func largestShares(instance policy.Report) []float64 {
 		return nil
 	}
 	plans := forecast.Plans(instance.Fleet)
+	if slices.ContainsFunc(instance.Backends, func(b policy.BackendReport) bool { return b.Resting }) {
+		plans = append(plans, forecast.Plans(withoutResting(instance))...)
+	}
 	shares := make([]float64, len(instance.Backends))
 	for i, b := range instance.Backends {
 		shares[i] = b.Share
@@ -58,4 +63,16 @@ func largestShares(instance policy.Report) []float64 {
 		}
 	}
 	return shares
+}
+
+// withoutResting returns the fleet as if its resting backends were down, since other owners take their calls.
+func withoutResting(instance policy.Report) *routing.Fleet {
+	states := make([]routing.State, len(instance.Backends))
+	for i, b := range instance.Backends {
+		states[i] = b.State
+		if b.Resting {
+			states[i] = instance.Fleet.StateOf(i, routing.Failed)
+		}
+	}
+	return new(routing.NewFleet(instance.Fleet.Layout, states, routing.FixedLoad{}))
 }

@@ -33,6 +33,8 @@ var (
 	// Not "zone", which many scrape configs already give to the client.
 	backendInfoDesc = describe("backend_info",
 		"Always 1. The backend's zone and status, as the resolver gives them.", "backend", "backend_zone", "status")
+	restingDesc = describe("backend_resting",
+		"1 if calls avoid the backend for its slow or failed answers, else 0. Present only with several owners.", "backend")
 	inFlightDesc = describe("in_flight_calls", "Calls running on a backend. Present only with boundedLoad.", "backend")
 	shareDesc    = describe("ring_share_ratio", "Fraction of the hash space that a backend owns.", "backend")
 	expectedDesc = describe("expected_share_ratio",
@@ -70,7 +72,7 @@ type collector struct {
 func (*collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		picksDesc, failedPicksDesc, backendsDesc, readyDesc, downDesc, backendInfoDesc, inFlightDesc, shareDesc,
-		failedAttemptsDesc, silencesDesc, expectedDesc,
+		failedAttemptsDesc, silencesDesc, expectedDesc, restingDesc,
 		pointsDesc, infoDesc, ringsDesc, ownersDesc, rebuildsDesc, rebuildSecondsDesc, refusedDesc, resolverErrorDesc,
 	} {
 		out <- desc

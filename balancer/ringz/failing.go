@@ -157,6 +157,16 @@ func silentBackend(c *channel) *finding {
 	return &finding{Cause: causeFailing, Summary: summary, Remedy: remedy, Over: true}
 }
 
+// restingOwners has no remedy, since the policy has already moved the calls.
+func restingOwners(c *channel) *finding {
+	resting := c.resting()
+	if len(resting) == 0 {
+		return nil
+	}
+	return warning(causeResting, ringShareOf(resting),
+		subject(resting, "is", "are")+" resting after slow or failed answers, so calls that have another owner go there.", "")
+}
+
 // isSilent reports whether the backend is not ready, and its last error is that it went silent.
 func (b backend) isSilent() bool {
 	return b.State != connectivity.Ready.String() && !b.MarkedDown() &&

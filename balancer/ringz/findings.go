@@ -42,6 +42,7 @@ const (
 	causeLopsidedRing cause = "lopsidedRing"
 	causeUnevenOwners cause = "unevenOwners"
 	causeFailover     cause = "failover"
+	causeResting      cause = "resting"
 	causeRetry        cause = "retry"
 	causeOverflow     cause = "overflow"
 	causeNoKey        cause = "noKey"
@@ -57,7 +58,8 @@ type check func(*channel) *finding
 
 // stateChecks look at how things stand now.
 var stateChecks = []check{
-	nothingTakesCalls, nothingServes, keysWithNowhereToGo, backendsDown, silentBackend, staleList, leavingZone, disagreement,
+	nothingTakesCalls, nothingServes, keysWithNowhereToGo, backendsDown, silentBackend, restingOwners,
+	staleList, leavingZone, disagreement,
 }
 
 // trafficChecks look at what has become of recent attempts.

@@ -218,3 +218,24 @@ func TestAFewKeylessCallsThatOverloadOneBackendOfManyAreNamed(t *testing.T) {
 		t.Errorf("diagnosis is %+v, want the calls with no key", d)
 	}
 }
+
+func TestNamesARestingOwnerAndDoesNotBlameTheKeys(t *testing.T) {
+	onTheClock(t, `{"owners":2,"hotKeys":true}`, func(t *testing.T, f *timedFleet) {
+		for id, server := range f.servers {
+			delay := 3 * time.Millisecond
+			if id == "cache-2" {
+				delay = 250 * time.Millisecond
+			}
+			server.OnCall(func(context.Context) error {
+				time.Sleep(delay)
+				return nil
+			})
+		}
+		f.call(t, 2000, distinctKeys)
+		wantFindings(t, "resting warn")
+		wantCause(t, causeResting, "cache-2 is resting")
+		if got := listed(getPage(t, Handler(), "?state=resting")); !slices.Equal(got, []string{"cache-2"}) {
+			t.Errorf("the backends that rest are %v", got)
+		}
+	})
+}

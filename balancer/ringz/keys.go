@@ -59,14 +59,14 @@ func (o overload) hotKey() *finding {
 }
 
 // exceedsPlan reports whether the backend's own keys brought it more calls than its place
-// on the ring explains. Retries of its failed attempts would too, and so would some outages.
+// on the ring explains. Retries of its failed attempts would too, and so would some outages and resting owners.
 func (o overload) exceedsPlan() bool {
 	// Keys and ring can overload a backend together when neither would alone.
 	matters := o.got >= unevenLoad*o.planned || o.got-o.planned >= o.planned-o.fair
 	// A sampled plan adds its own noise to that of the calls.
 	draws := 1 / (1/float64(o.c.RecentPicks.keyed()) + 1/o.plan.Samples)
 	return matters && o.planned > 0 && beyondChance(o.got, o.planned, draws, len(o.c.Backends)) &&
-		!o.b.RecentResults().IsNotable() && !o.c.outageMovedOwnKeys()
+		!o.b.RecentResults().IsNotable() && !o.c.outageMovedOwnKeys() && len(o.c.resting()) == 0
 }
 
 // mayBeFromShards reports whether enough calls were in shards to explain the overload.
@@ -112,6 +112,9 @@ func (o overload) unevenKeys() *finding {
 		remedy = `Set "hotKeys": true to see the busiest keys.`
 	}
 	summary := fmt.Sprintf("Load was uneven: %s, where the ring would give it %.1f times.", o.timesFair(), o.planned/o.fair)
+	if c.fleet.MostOwners > 1 {
+		summary += " The cause may not be the keys, since calls also avoid owners that are slow or busy."
+	}
 	return warning(causeUnevenKeys, excess, summary, remedy)
 }
 

@@ -28,7 +28,7 @@ type lookup struct {
 	Successors []text  `json:"successors"`
 	Outcome    outcome `json:"outcome"`
 	// Backend is the first of Backends: where the call would go or wait, or the
-	// owners among which it would choose at random.
+	// owners among which it would choose.
 	Backend  text   `json:"backend"`
 	Backends []text `json:"backends"`
 	Summary  string `json:"summary"`
@@ -187,7 +187,7 @@ func (l *lookup) whereItGoes(fleet *routing.Fleet, d routing.Decision) string {
 	name := l.Backend.Short()
 	switch {
 	case len(l.Backends) > 1:
-		return fmt.Sprintf("any of %d of its owners, such as %s, at random%s", len(l.Backends), name, l.whyTheseOwners())
+		return fmt.Sprintf("any of %d of its owners, such as %s%s", len(l.Backends), name, l.whyTheseOwners())
 	case d.Reason == routing.ReasonOwner && len(l.Owners) > 1:
 		return name + ", one of its owners" + l.whyTheseOwners()
 	case d.Reason == routing.ReasonOwner:

@@ -66,6 +66,7 @@ type backend struct {
 	Status        string    `json:"status"`
 	State         string    `json:"state"`
 	Down          bool      `json:"down"`
+	Resting       bool      `json:"resting"`
 	LastError     text      `json:"lastError"`
 	LastErrorTime time.Time `json:"lastErrorTime,omitzero"`
 	Recovered     time.Time `json:"recovered,omitzero"`
@@ -177,6 +178,7 @@ func newBackend(b policy.BackendReport, index int) backend {
 		Status:        b.Status.String(),
 		State:         b.Connectivity().String(),
 		Down:          b.IsDown(),
+		Resting:       b.Resting && !b.IsDown(),
 		LastError:     text(b.LastError),
 		LastErrorTime: b.FailedAt.UTC(),
 		Recovered:     b.Recovered.UTC(),
@@ -227,6 +229,10 @@ func (c *channel) backendsThat(test func(backend) bool) (found []backend) {
 // It leaves out those that are draining, which may be stopped at any time.
 func (c *channel) Down() []backend {
 	return c.backendsThat(func(b backend) bool { return b.Down && !b.isDraining() })
+}
+
+func (c *channel) resting() []backend {
+	return c.backendsThat(func(b backend) bool { return b.Resting })
 }
 
 func (c *channel) Draining() []backend { return c.backendsThat(backend.isDraining) }

@@ -26,7 +26,7 @@ import (
 //	tenant=NAME  look it up in a tenant's shard,
 //	size=N       which has so many backends
 //	find=TEXT    list only backends with TEXT in their ID, address, zone or state
-//	state=NAME   list only those that are ready, connecting, idle, joining, draining or down
+//	state=NAME   list only those that are ready, resting, connecting, idle, joining, draining or down
 //	sort=name    list them by ID, an order that traffic does not change
 //	page=N       the Nth page of that list
 func Handler() http.Handler { return handler{reports: policy.Reports} }

@@ -31,7 +31,7 @@ func TestRefusesBadRequests(t *testing.T) {
 		{"GET", "?format=xml%1b", 400, `format is "xml\x1b", and must be "html" or "json"`},
 		{"GET", "?channel=first", 400, "a channel's ID"},
 		{"GET", "?sort=size", 400, `must be "load" or "name"`},
-		{"GET", "?state=up", 400, "one of ready, connecting, idle, joining, draining, down"},
+		{"GET", "?state=up", 400, "one of ready, resting, connecting, idle, joining, draining, down"},
 		{"GET", "?tenant=acme&size=few", 400, "the number of backends in the tenant's shard"},
 		{"GET", "?page=0", 400, "a number from 1"},
 		{"GET", "?key=100%", 400, "percent-encoded"},
@@ -147,7 +147,7 @@ func TestJSONNamesAreStable(t *testing.T) {
 		"channels": "backends config diagnosis differences disagreesWith distinctKeys events failedPicks findings fingerprint group hotKeys id list lookup " +
 			"recentPicks recentSince refusal resolverError rings state target warnings",
 		"channels backends": "addresses down failedAttempts fairShare id inFlight lastError load picks recentFailedAttempts recentPicks " +
-			"ringShare silences state status trafficShare weight zone",
+			"resting ringShare silences state status trafficShare weight zone",
 		"channels backends picks": "direct failover noKey overflow owner retry total",
 		"channels diagnosis":      "cause remedy summary",
 		"channels findings":       "cause over remedy share summary",

@@ -9,7 +9,7 @@ import (
 const rowsPerPage = 25
 
 // conditions are the words for a backend's state.
-var conditions = []string{"ready", "connecting", "idle", "joining", "draining", "down"}
+var conditions = []string{"ready", "resting", "connecting", "idle", "joining", "draining", "down"}
 
 // A table is one page of a channel's backends.
 type table struct {
@@ -88,6 +88,8 @@ func (b backend) Conditions() []string {
 		return []string{"down"}
 	case b.isJoining():
 		return []string{"joining"}
+	case b.Resting:
+		return []string{"resting"}
 	default:
 		return []string{strings.ToLower(b.State)}
 	}
@@ -98,7 +100,7 @@ func (b backend) Tone() string {
 	switch b.Conditions()[0] {
 	case "ready":
 		return "good"
-	case "connecting":
+	case "connecting", "resting":
 		return "warn"
 	case "down":
 		return "bad"
