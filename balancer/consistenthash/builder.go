@@ -50,5 +50,8 @@ func (b builder) ParseConfig(text json.RawMessage) (serviceconfig.LoadBalancingC
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.name, err)
 	}
+	if config.HasHedge() {
+		anyConfigHedges.Store(true)
+	}
 	return config, nil
 }

@@ -47,7 +47,8 @@ type Config struct {
 	OnMissingKey string
 
 	// Owners is how many backends own a key, from 1, the default, to 16. A call
-	// goes to any that is ready. They are shared out among zones.
+	// goes to one that is ready, and avoids those that are busy, slow or failing.
+	// They are shared out among zones.
 	Owners int
 	// Zone is this client's zone. Ready owners in it are preferred.
 	Zone string
@@ -79,6 +80,9 @@ type Config struct {
 	RetryElsewhere bool
 	// BoundedLoad, if not nil, sends calls past a busy backend.
 	BoundedLoad *BoundedLoad
+	// Hedge, if not nil, sends a late unary call to a second backend too. It needs
+	// [DialOptions].
+	Hedge *Hedge
 
 	// HotKeys keeps a sample of the busiest keys for [Snapshots]. Keys can be
 	// personal data.
@@ -110,6 +114,7 @@ type MethodConfig struct {
 	FailoverLimit     *int
 	RetryElsewhere    *bool
 	BoundedLoad       *BoundedLoad
+	Hedge             *Hedge
 }
 
 // BoundedLoad skips a backend whose calls in flight have reached both
@@ -120,6 +125,19 @@ type BoundedLoad struct {
 	// MinInFlight keeps keys on their owners under light load. The default is 8.
 	MinInFlight int
 	// Off lets a [MethodConfig] turn off an inherited bound.
+	Off bool
+}
+
+// A Hedge sends a unary call that has no answer after Delay to the next backend in its
+// key's order too. The first answer wins, and the other copy is cancelled. Set it only
+// for methods that are safe to run twice.
+type Hedge struct {
+	// Delay must be above zero. About the method's 95th percentile suits most.
+	Delay time.Duration
+	// Budget is the most hedges for each call of the last 10 to 20 s, up to 1. The
+	// default is 0.1. A channel may always send 100 more.
+	Budget float64
+	// Off lets a [MethodConfig] turn off an inherited hedge.
 	Off bool
 }
 

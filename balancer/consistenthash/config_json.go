@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/grpchash/grpchash/internal/lbconfig"
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
 // MarshalJSON returns the policy's JSON config.
@@ -59,6 +60,7 @@ func (c Config) settings() lbconfig.Settings {
 			FailoverLimit:     c.FailoverLimit,
 			RetryElsewhere:    unlessZero(c.RetryElsewhere),
 			BoundedLoad:       c.BoundedLoad.setting(),
+			Hedge:             c.Hedge.setting(),
 		},
 	}
 }
@@ -79,6 +81,7 @@ func (m MethodConfig) settings() lbconfig.MethodSettings {
 		FailoverLimit:     m.FailoverLimit,
 		RetryElsewhere:    m.RetryElsewhere,
 		BoundedLoad:       m.BoundedLoad.setting(),
+		Hedge:             m.Hedge.setting(),
 	}
 }
 
@@ -110,6 +113,7 @@ func publicConfig(parsed *lbconfig.Config) Config {
 		FailoverLimit:     clonePointer(s.FailoverLimit),
 		RetryElsewhere:    orZero(s.RetryElsewhere),
 		BoundedLoad:       publicBound(s.BoundedLoad),
+		Hedge:             publicHedge(s.Hedge),
 	}
 	for _, m := range parsed.Methods {
 		c.Methods = append(c.Methods, publicMethod(m))
@@ -134,6 +138,7 @@ func publicMethod(m lbconfig.Method) MethodConfig {
 		FailoverLimit:     clonePointer(m.FailoverLimit),
 		RetryElsewhere:    clonePointer(m.RetryElsewhere),
 		BoundedLoad:       publicBound(m.BoundedLoad),
+		Hedge:             publicHedge(m.Hedge),
 	}
 }
 
@@ -149,6 +154,20 @@ func publicBound(b *lbconfig.Bound) *BoundedLoad {
 		return nil
 	}
 	return &BoundedLoad{Off: !b.On, Factor: b.Factor, MinInFlight: b.MinInFlight}
+}
+
+func (h *Hedge) setting() *lbconfig.Hedge {
+	if h == nil {
+		return nil
+	}
+	return &lbconfig.Hedge{On: !h.Off, Hedge: routing.Hedge{Delay: h.Delay, Budget: h.Budget}}
+}
+
+func publicHedge(h *lbconfig.Hedge) *Hedge {
+	if h == nil {
+		return nil
+	}
+	return &Hedge{Off: !h.On, Delay: h.Delay, Budget: h.Budget}
 }
 
 // durationSetting reads a field that is zero when it is not set, and negative for "0s".

@@ -55,6 +55,8 @@ var spellings = map[string]Config{
 		Owners: 3, Zone: "a", FailoverLimit: new(0), Connect: "lazy", Placement: "even", RequestHashHeader: "x-user",
 	},
 	`{"connectGrace":"0s"}`:                           {ConnectGrace: -1},
+	`{"hedge": false }`:                               {Hedge: &Hedge{Off: true}},
+	`{"hedge": {"Delay":"0.01s"}}`:                    {Hedge: &Hedge{Delay: 10 * time.Millisecond}},
 	`{"boundedLoad":true}`:                            {BoundedLoad: &BoundedLoad{}},
 	`{"bounded_load":{"factor":2,"min_in_flight":3}}`: {BoundedLoad: &BoundedLoad{Factor: 2, MinInFlight: 3}},
 	`{"methods":[{"name":"/a.B/","fields":["user.id"],"failover":"none","indicesHeader":"","retryElsewhere":false,"boundedLoad":false}]}`: {
@@ -107,6 +109,13 @@ var badConfigs = map[string]string{
 	`{"boundedLoad":1.25}`:                                "boundedLoad is 1.25; want a JSON object",
 	`{"boundedLoad":{"factor":0.9}}`:                      "boundedLoad.factor is 0.9; want a number from 1",
 	`{"boundedLoad":{"minInFlight":0}}`:                   "boundedLoad.minInFlight is 0",
+	`{"hedge":true}`:                                      `hedge is true; want false, or an object with a delay`,
+	`{"hedge":"10ms"}`:                                    `hedge is "10ms"; want false, or an object with a delay`,
+	`{"hedge":{"budget":0.2}}`:                            `hedge is {"budget":0.2}; want false, or an object with a delay`,
+	`{"hedge":{"delay":10}}`:                              `hedge.delay is 10; want a duration above zero`,
+	`{"hedge":{"delay":"0s"}}`:                            `hedge.delay is "0s"; want a duration above zero`,
+	`{"hedge":{"delay":"1s","budget":10}}`:                `hedge.budget is 10; want a share of the calls, above 0 and at most 1`,
+	`{"hedge":{"delay":"1s","budget":0}}`:                 `hedge.budget is 0; want a share`,
 	`{"methods":{}}`:                                      "want a list",
 	`{"methods":[{}]}`:                                    "methods[0].name is missing",
 	`{"methods":[{"name":"a.B/C"}]}`:                      `methods[0].name is "a.B/C"; want "/pkg.Service/Method"`,
@@ -149,6 +158,9 @@ func TestIgnoredSettingsGiveWarnings(t *testing.T) {
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("warnings = %q\nwant %q", got, want)
+	}
+	if got := warningsOf(mustParse(t, `{"failoverLimit":0,"hedge":{"delay":"1s"}}`)); len(got) != 1 {
+		t.Errorf("a hedge with nowhere to go gives the warnings %q", got)
 	}
 	if got := warningsOf(mustParse(t, `{"arguments":[]}`)); len(got) != 1 {
 		t.Errorf("empty arguments give the warnings %q", got)

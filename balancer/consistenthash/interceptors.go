@@ -8,8 +8,8 @@ import (
 	"github.com/grpchash/grpchash/internal/rpc"
 )
 
-// DialOptions returns the interceptors that the "fields" and "retryElsewhere"
-// settings, [ReportRoute] and [OnMove] need. Nothing else needs them.
+// DialOptions returns the interceptors that the "fields", "retryElsewhere" and
+// "hedge" settings, [ReportRoute] and [OnMove] need. Nothing else needs them.
 //
 // Pass them after the options that install other interceptors. They must run
 // after one that adds ReportRoute or OnMove or changes the request. An
@@ -37,6 +37,9 @@ func interceptUnary(ctx context.Context, method string, request, reply any, cc *
 	c, opts := newCall(cc, method, opts)
 	c.Request = request
 	defer c.report()
+	if anyConfigHedges.Load() {
+		return c.invokeHedged(ctx, reply, invoke, opts)
+	}
 	return invoke(c.attach(ctx), method, request, reply, cc, opts...)
 }
 

@@ -24,6 +24,7 @@ var samples = Config{
 	Connect: "lazy", ConnectGrace: time.Second, SilenceTimeout: 2 * time.Second, RedialInterval: 3 * time.Second,
 	ResolveInterval: 4 * time.Second,
 	RetryElsewhere:  true, BoundedLoad: &BoundedLoad{Factor: 2, MinInFlight: 3}, HotKeys: true,
+	Hedge: &Hedge{Delay: time.Millisecond, Budget: 0.5},
 }
 
 // printField shows a field's value whether or not it is behind a pointer.
@@ -34,6 +35,9 @@ func printField[T any](holder T, name string) string {
 	}
 	if bound, ok := reflect.TypeAssert[routing.Bound](field); ok {
 		return fmt.Sprint(BoundedLoad{Factor: bound.Factor, MinInFlight: bound.MinInFlight, Off: !bound.On})
+	}
+	if hedge, ok := reflect.TypeAssert[routing.Hedge](field); ok {
+		return fmt.Sprint(Hedge{Delay: hedge.Delay, Budget: hedge.Budget})
 	}
 	return fmt.Sprint(field)
 }
@@ -103,7 +107,7 @@ func TestEverySettingHasAPublicFieldAndIsDocumented(t *testing.T) {
 // A setting that is not listed here must be among those that tell disagreeing clients apart.
 func TestEverySettingThatMovesKeysIsCompared(t *testing.T) {
 	mayDiffer := []string{
-		"Methods", "Zone", "RetryElsewhere", "BoundedLoad", "HotKeys",
+		"Methods", "Zone", "RetryElsewhere", "BoundedLoad", "Hedge", "HotKeys",
 		"Connect", "ConnectGrace", "SilenceTimeout", "RedialInterval", "ResolveInterval",
 	}
 	layoutOf := func(c Config) *routing.Layout {

@@ -2,7 +2,6 @@ package lbconfig
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -58,19 +57,6 @@ func (c *Config) Rules(target string) []routing.Rule {
 		rules[i].XDS = isXDS
 	}
 	return rules
-}
-
-// RulesOf returns the rules of a config that a running client reports.
-func RulesOf(config json.Marshaler, target string) ([]routing.Rule, error) {
-	text, err := config.MarshalJSON()
-	if err != nil {
-		return nil, err
-	}
-	parsed, err := Parse(text)
-	if err != nil {
-		return nil, err
-	}
-	return parsed.Effective(resolverinfo.Info{}).Rules(target), nil
 }
 
 // inherit merges what the user wrote at several levels. The last is the most specific.
@@ -143,6 +129,10 @@ func complete(s Settings, asked ...resolverinfo.Settings) Settings {
 	}
 	if b := orZero(s.BoundedLoad); b.On {
 		s.BoundedLoad = &Bound{On: true, Factor: cmp.Or(b.Factor, defaultFactor), MinInFlight: cmp.Or(b.MinInFlight, defaultMinInFlight)}
+	}
+	if h := orZero(s.Hedge); h.On && h.Budget == 0 {
+		h.Budget = defaultHedgeBudget
+		s.Hedge = new(h)
 	}
 	return s
 }

@@ -46,6 +46,7 @@ var choices = map[string][2]string{
 	"fields": {`["a"]`, `["b","c"]`}, "arguments": {`[]`, `[1]`}, "indicesHeader": {`""`, `"i"`},
 	"onMissingKey": {`"spread"`, `"fail"`}, "failover": {`"next"`, `"none"`}, "failoverLimit": {`0`, `2`},
 	"retryElsewhere": {`false`, `true`}, "boundedLoad": {`false`, `{"factor":2,"minInFlight":3}`},
+	"hedge": {`false`, `{"delay":"10ms"}`},
 }
 
 func jsonName(field reflect.StructField) string {

@@ -67,6 +67,11 @@ func Parse(text json.RawMessage) (*Config, error) {
 	return c, nil
 }
 
+// HasHedge reports whether c hedges any method.
+func (c *Config) HasHedge() bool {
+	return orZero(c.Top.Hedge).On || slices.ContainsFunc(c.Methods, func(m Method) bool { return orZero(m.Hedge).On })
+}
+
 // readSettings reads the top level, or an entry of "methods". For an entry,
 // underRingHash says whether the top level chose that placement.
 func readSettings(o object, underRingHash bool) (s Settings) {
@@ -93,6 +98,7 @@ func readSettings(o object, underRingHash bool) (s Settings) {
 	s.FailoverLimit = read(o, "failoverLimit", intBetween(0, ring.MaxMembers))
 	s.RetryElsewhere = read(o, "retryElsewhere", parseBool)
 	s.BoundedLoad = read(o, "boundedLoad", parseBound)
+	s.Hedge = read(o, "hedge", parseHedge)
 	s.Zone = readTopOnly(o, "zone", parseZone)
 
 	s.Connect = readTopOnly(o, "connect", oneOf(routing.ConnectEager, routing.ConnectLazy))

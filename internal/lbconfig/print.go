@@ -53,6 +53,23 @@ func (b Bound) MarshalJSON() ([]byte, error) {
 	}{number(b.Factor), b.MinInFlight})
 }
 
+// A Hedge is the value of "hedge". A delay or budget that is zero is not set.
+type Hedge struct {
+	On bool
+	routing.Hedge
+}
+
+// MarshalJSON gives false, or an object with the fields that are set.
+func (h Hedge) MarshalJSON() ([]byte, error) {
+	if !h.On {
+		return json.Marshal(false)
+	}
+	return json.Marshal(struct {
+		Delay  Duration `json:"delay,omitzero"`
+		Budget number   `json:"budget,omitzero"`
+	}{Duration(h.Delay), number(h.Budget)})
+}
+
 // A number is a float64 that can always be printed. JSON has no NaN or infinity, so
 // those become strings, which Parse then refuses with the name of their field.
 type number float64

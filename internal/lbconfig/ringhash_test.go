@@ -51,9 +51,9 @@ func TestRingSizes(t *testing.T) {
 			Defaults: resolverinfo.Settings{Replicas: 320},
 			Methods:  map[string]resolverinfo.Settings{"/a.B/C": {Replicas: 8}},
 		})
-		rules, err := RulesOf(effective, "")
-		if err != nil || len(rules) != 2 || len(c.Warnings) > 0 {
-			t.Fatalf("%s gives %d rules, the error %v and the warnings %q", text, len(rules), err, c.Warnings)
+		rules := mustParse(t, string(effective.Normalized())).Effective(resolverinfo.Info{}).Rules("")
+		if len(rules) != 2 || len(c.Warnings) > 0 {
+			t.Fatalf("%s gives %d rules and the warnings %q", text, len(rules), c.Warnings)
 		}
 		for _, r := range rules {
 			if got := [2]int{r.MinRingSize, r.MaxRingSize}; got != want || r.Replicas != 0 {

@@ -42,6 +42,7 @@ type MethodSettings struct {
 	FailoverLimit     *int     `json:"failoverLimit,omitzero"`
 	RetryElsewhere    *bool    `json:"retryElsewhere,omitzero"`
 	BoundedLoad       *Bound   `json:"boundedLoad,omitzero"`
+	Hedge             *Hedge   `json:"hedge,omitzero"`
 }
 
 // defaults apply where neither the user nor the resolver sets a value. The
@@ -68,6 +69,7 @@ const (
 	defaultHeader      = "x-hash-arg"
 	defaultFactor      = 1.25
 	defaultMinInFlight = 8
+	defaultHedgeBudget = 0.1
 
 	// These are those of grpc-go's ring_hash.
 	defaultMinRingSize = 1024
@@ -109,6 +111,7 @@ func (s MethodSettings) over(base MethodSettings) MethodSettings {
 		FailoverLimit:     cmp.Or(s.FailoverLimit, base.FailoverLimit),
 		RetryElsewhere:    cmp.Or(s.RetryElsewhere, base.RetryElsewhere),
 		BoundedLoad:       cmp.Or(s.BoundedLoad, base.BoundedLoad),
+		Hedge:             cmp.Or(s.Hedge, base.Hedge),
 	}
 }
 
@@ -132,6 +135,7 @@ func (s Settings) rule() routing.Rule {
 		FailoverLimit:     s.FailoverLimit,
 		RetryElsewhere:    orZero(s.RetryElsewhere),
 		BoundedLoad:       routing.Bound(orZero(s.BoundedLoad)),
+		Hedge:             orZero(s.Hedge).Hedge,
 		Zone:              orZero(s.Zone),
 		Connect:           orZero(s.Connect),
 		ConnectGrace:      time.Duration(orZero(s.ConnectGrace)),

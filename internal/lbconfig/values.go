@@ -154,3 +154,37 @@ func parseFactor(v value) (factor float64, err error) {
 	}
 	return factor, nil
 }
+
+func parseHedge(v value) (h Hedge, err error) {
+	if string(v.text) == "false" {
+		return h, nil
+	}
+	errNoDelay := errors.New(`want false, or an object with a delay, such as {"delay":"10ms"}`)
+	if v.text[0] != '{' {
+		return h, errNoDelay
+	}
+	o := v.open()
+	defer o.close()
+	h.On = true
+	h.Delay = time.Duration(orZero(read(o, "delay", parseDelay)))
+	h.Budget = orZero(read(o, "budget", parseBudget))
+	if h.Delay == 0 {
+		return h, errNoDelay
+	}
+	return h, nil
+}
+
+func parseDelay(v value) (Duration, error) {
+	delay, err := parseDuration(v)
+	if err != nil || delay == 0 {
+		return 0, errors.New(`want a duration above zero, such as "10ms"`)
+	}
+	return delay, nil
+}
+
+func parseBudget(v value) (share float64, err error) {
+	if json.Unmarshal(v.text, &share) != nil || share <= 0 || share > 1 {
+		return 0, errors.New("want a share of the calls, above 0 and at most 1, such as 0.1")
+	}
+	return share, nil
+}

@@ -17,9 +17,11 @@ func (c *Config) IdleSettings(rules []routing.Rule, info resolverinfo.Info) []st
 		found.warnf("%s", warning)
 	}
 	owners := map[string]int{}
+	hasOneBackend := map[string]bool{}
 	mostOwners := 0
 	for _, r := range rules {
 		owners[r.Name] = r.Owners
+		hasOneBackend[r.Name] = r.Owners == 1 && (r.Failover == routing.FailoverNone || r.FailoverLimit != nil && *r.FailoverLimit == 0)
 		mostOwners = max(mostOwners, r.Owners)
 		listed := max(len(r.ArgumentHeaders), len(r.Fields))
 		selectsNothing := func(index int) bool { return index < 0 || listed > 0 && index >= listed }
@@ -28,6 +30,9 @@ func (c *Config) IdleSettings(rules []routing.Rule, info resolverinfo.Info) []st
 		}
 	}
 	for _, m := range append([]Method{{MethodSettings: c.Top.MethodSettings}}, c.Methods...) {
+		if orZero(m.Hedge).On && hasOneBackend[m.Name] {
+			found.warnf("hedge has no effect for %s, whose keys have one owner and no failover", cmp.Or(m.Name, "the channel"))
+		}
 		goesElsewhere := orZero(m.RetryElsewhere) || orZero(m.BoundedLoad).On
 		if orZero(m.Failover) == routing.FailoverNone && owners[m.Name] == 1 && goesElsewhere {
 			found.warnf(`failover is "none" for %s, so retryElsewhere and boundedLoad have no effect`, cmp.Or(m.Name, "the channel"))

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/connectivity"
 
+	"github.com/grpchash/grpchash/internal/choice"
 	"github.com/grpchash/grpchash/internal/conns"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/rpc"
@@ -35,6 +36,9 @@ type shared struct {
 	keylessCalls     atomic.Int32 // up to firstCalls
 	lastDemand       atomic.Pointer[demand]
 	repick           alarm
+
+	hedgeBudget           choice.Budget
+	hedgeLacksDialOptions atomic.Bool
 }
 
 // A picker carries out what routing decides, without taking a lock. Its fleet's
@@ -92,7 +96,14 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		call.Tried = func(i int) bool { return tried.Reached(p.table.members[i].AddressSet) }
 	}
 	var d routing.Decision
-	p.fleet.Decide(&d, rule, keyParts, &call)
+	isSecondCopy := record != nil && record.IsSecondCopy
+	if isSecondCopy || rule.Hedge.Delay > 0 && p.canHedge(record) {
+		if err := p.decideHedged(info, &d, rule, keyParts, &call, record); err != nil {
+			return balancer.PickResult{}, err
+		}
+	} else {
+		p.fleet.Decide(&d, rule, keyParts, &call)
+	}
 	if d.Verdict != routing.Go || d.Connect != routing.None {
 		p.reconsiderWait(info.Ctx, &d, rule, keyParts, &call)
 		if err := p.obstacleTo(&d, rule, values.Shard, info.FullMethodName, ""); err != nil {
@@ -107,13 +118,13 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		p.recordKey(rule, values.Shard, &d, keyParts)
 	}
 	result := p.send(rule, &d, keyParts)
-	if d.Reason.Diverted() || values.Shard != nil || tried != nil {
+	if d.Reason.Diverted() || values.Shard != nil || tried != nil || isSecondCopy {
 		result.Metadata = p.table.markedMetadata(d.Backend)
 	}
 	if rule.Owners > 1 {
 		result.Done = p.fleet.Chooser.Begin(d.Backend, info.FullMethodName, result.Done)
 	}
-	if record != nil && (rule.RetryElsewhere || record.Observed) {
+	if record != nil && (rule.RetryElsewhere || record.Observed || rule.Hedge.Delay > 0) {
 		attempt := p.newAttempt(&d, strings.Join(keyParts, ""), tried)
 		attempt.Shard = values.Shard
 		result.Done = record.Add(attempt, result.Done)

@@ -116,6 +116,9 @@ func (b *Balancer) report() (r Report, live bool) {
 	if t.layout.RetriesElsewhere && b.lacksDialOptions.Load() {
 		r.Warnings = append(r.Warnings, lacksDialOptionsWarning)
 	}
+	if t.layout.Hedges && b.hedgeLacksDialOptions.Load() {
+		r.Warnings = append(r.Warnings, hedgeLacksDialOptionsWarning)
+	}
 	if b.IsSplit() {
 		r.Warnings = append(r.Warnings, SplitWarning)
 	}

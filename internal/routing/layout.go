@@ -35,8 +35,8 @@ type Layout struct {
 	Default *Rule
 
 	// What any of the rules asks for. A bound on one method weighs the calls of all.
-	BoundsLoad, RetriesElsewhere bool
-	MostOwners                   int
+	BoundsLoad, RetriesElsewhere, Hedges bool
+	MostOwners                           int
 
 	// Changing says that some member is joining or draining.
 	Changing bool
@@ -65,6 +65,7 @@ func NewLayout(members []Member, rules []Rule, previous *Layout) (*Layout, error
 		}
 		l.BoundsLoad = l.BoundsLoad || r.BoundedLoad.On
 		l.RetriesElsewhere = l.RetriesElsewhere || r.RetryElsewhere
+		l.Hedges = l.Hedges || r.Hedge.Delay > 0
 		l.MostOwners = max(l.MostOwners, r.Owners)
 	}
 

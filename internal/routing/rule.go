@@ -58,6 +58,7 @@ type Rule struct {
 	RedialInterval  time.Duration
 	ResolveInterval time.Duration
 	RetryElsewhere  bool
+	Hedge           Hedge
 	BoundedLoad     Bound
 	HotKeys         bool
 
@@ -79,6 +80,12 @@ type Bound struct {
 	MinInFlight int
 }
 
+// A Hedge says when a late call is also sent to another backend. The zero Hedge is off.
+type Hedge struct {
+	Delay  time.Duration
+	Budget float64 // the most hedges for each call
+}
+
 const unlimited = math.MaxInt
 
 // prepare fills in what does not depend on the members.
@@ -98,6 +105,9 @@ func (r *Rule) prepare() {
 	// A call that can reach one backend has nowhere else to go.
 	r.RetryElsewhere = r.RetryElsewhere && r.reach > 1
 	r.BoundedLoad.On = r.BoundedLoad.On && r.reach > 1
+	if r.reach == 1 {
+		r.Hedge = Hedge{}
+	}
 }
 
 // IsRingHash reports whether the placement is ring_hash, in a rule of a layout.

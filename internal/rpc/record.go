@@ -19,6 +19,9 @@ type Record struct {
 	Observed bool
 	// Repicked, if not nil, is signalled at each attempt.
 	Repicked chan struct{}
+	// Hedge is nil unless the call can be sent twice. Each copy has a record of its own.
+	Hedge        *Hedge
+	IsSecondCopy bool
 
 	channel  atomic.Pointer[Channel]
 	fieldKey atomic.Pointer[[]string]
