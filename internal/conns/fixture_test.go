@@ -34,6 +34,7 @@ type fixture struct {
 	resolver *manual.Resolver
 
 	withoutHealthChecks bool
+	draining            string // the address of a server that takes no keys
 
 	cc       balancer.ClientConn
 	pool     *Pool
@@ -135,7 +136,7 @@ func (f *fixture) install(endpoints []resolver.Endpoint) {
 		if byName[name] = f.byName[name]; byName[name] == nil {
 			byName[name] = f.pool.NewServer()
 		}
-		entries = append(entries, Entry{Server: byName[name], Addresses: endpoint.Addresses, TakesKeys: true, Handle: new(Handle), Observer: f})
+		entries = append(entries, Entry{Server: byName[name], Addresses: endpoint.Addresses, TakesKeys: name != f.draining, Handle: new(Handle), Observer: f})
 	}
 	f.byName = byName
 	f.pool.Update(new(f.rule), entries, func(all []Status) []int {

@@ -140,6 +140,7 @@ func (p *Pool) dialNextDueLocked() bool {
 
 func (s *Server) stopRedialLocked() {
 	s.redial.timer.stop()
+	s.redial.waiting = false
 	if s.redial.unpaced {
 		s.redial.unpaced = false
 		s.pool.budget.unpaced--

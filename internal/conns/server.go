@@ -132,7 +132,6 @@ func (s *Server) retireLocked() []*child {
 	s.leaveWaveLocked()
 	s.grace.timer.stop()
 	s.stopRedialLocked()
-	s.redial = redial{}
 	s.watchLocked(nil)
 	s.endSilenceLocked()
 	children := s.childrenLocked()

@@ -87,7 +87,6 @@ func (s *Server) putsOffFailureLocked(err error) bool {
 // resumeLocked ends any silence, and moves calls to a child that has just spoken.
 func (s *Server) resumeLocked(ch *child) {
 	s.stopRedialLocked()
-	s.redial = redial{}
 	s.endSilenceLocked()
 	s.makeCurrentLocked(ch)
 	s.followCurrentLocked()

@@ -71,6 +71,38 @@ func TestShorterConnectGraceShortensTheWaitForASilentServer(t *testing.T) {
 	})
 }
 
+func TestShorterTimeoutAppliesToAWatchThatIsUnderWay(t *testing.T) {
+	withReadyServer(t, func(_ *testing.T, f *fixture, address string) {
+		f.rule.SilenceTimeout = time.Minute
+		f.list(f.servers...)
+		f.Freeze(address)
+		f.callInVain(time.Second)
+		f.rule.SilenceTimeout = 1500 * time.Millisecond
+		f.list(f.servers...)
+		f.callInVain(1500 * time.Millisecond)
+		f.wantHistory(ready, inGrace)
+	})
+}
+
+func TestServerThatResumesIsDialledNoMore(t *testing.T) {
+	withReadyServer(t, func(t *testing.T, f *fixture, address string) {
+		f.Listen(t, address).Close() // A second connection is refused.
+		thaw := f.Freeze(address)
+		f.callInVain(time.Second)
+		f.servers[0].Health.SetServingStatus("", healthpb.HealthCheckResponse_NOT_SERVING)
+		pass(time.Minute)
+		thaw()
+		pass(time.Millisecond)
+		dials := f.dials()
+		pass(time.Minute)
+		f.pool.mu.Lock()
+		defer f.pool.mu.Unlock()
+		if f.dials() > dials || f.pool.budget.unpaced > 0 {
+			t.Errorf("it was dialled %d more times, and holds %d places of the budget", f.dials()-dials, f.pool.budget.unpaced)
+		}
+	})
+}
+
 func TestSecondConnectionIsNotUsedIfTheFirstAnswersJustAfterIt(t *testing.T) {
 	withReadyServer(t, func(t *testing.T, f *fixture, address string) {
 		resume, first := f.Stall(address), f.first().Connection()

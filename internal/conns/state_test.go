@@ -29,7 +29,11 @@ func TestSlowServerOutlastsItsGraceAndRecovers(t *testing.T) {
 }
 
 func TestGraceThatRanOutIsGivenBackWhenTheFirstServerArrives(t *testing.T) {
-	withFixture(t, 2, func(_ *testing.T, f *fixture) {
+	withFixture(t, 3, func(_ *testing.T, f *fixture) {
+		f.draining = f.servers[2].Addr // It is ready, but no call can have gone to it.
+		f.list(f.servers[2])
+		pass(time.Second)
+		f.history = nil
 		f.Delay(f.servers[0].Addr, 1200*time.Millisecond)
 		f.Delay(f.servers[1].Addr, time.Second)
 		f.list(f.servers...)
@@ -146,8 +150,10 @@ func TestClosingAStuckConnectionDoesNotStallTheChannel(t *testing.T) {
 		f.withoutHealthChecks = true // Their stream would keep the connection open.
 		f.list(f.servers[0])
 		f.connection(0).blocked.Store(true)
+		stuck := f.first().current
 		f.list(f.servers[1])
 		pass(time.Second)
+		stuck.policy.ExitIdle() // This takes the mutex, as news of health would.
 		f.list(f.servers...)
 		testkit.Must(t, f.call())
 		pass(time.Minute)

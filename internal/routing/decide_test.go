@@ -153,3 +153,19 @@ func TestCallWithNoKeyTakesAnyReadyBackendWithoutWaiting(t *testing.T) {
 		}
 	})
 }
+
+func TestCallThatOverflowsLooksPastABackendThatIsConnecting(t *testing.T) {
+	members := []routing.Member{{ID: "a", Weight: 1}, {ID: "b", Weight: 1}, {ID: "c", Weight: 1}}
+	bound := routing.Bound{On: true, Factor: 1.25, MinInFlight: 2}
+	layout, err := routing.NewLayout(members, []routing.Rule{{Replicas: 4, BoundedLoad: bound}}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	order := slices.Collect(layout.Order(layout.Default, nil, 0))
+	states, load := []routing.State{routing.Ready, routing.Ready, routing.Ready}, routing.FixedLoad{All: 20, Each: make([]int64, 3)}
+	load.Each[order[0]], states[order[1]] = 20, routing.ConnectingInGrace
+	fleet := routing.NewFleet(layout, states, load)
+	if d := fleet.DecideHash(layout.Default, 0, new(routing.Call)); d.Verdict != routing.Go || d.Backend != order[2] {
+		t.Errorf("the decision is %+v, in the order %v", d, order)
+	}
+}
