@@ -97,11 +97,16 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 	}
 	var d routing.Decision
 	isSecondCopy := record != nil && record.IsSecondCopy
-	if isSecondCopy || rule.Hedge.Delay > 0 && p.canHedge(record) {
+	switch {
+	case values.Forward.IsFor(&p.channel, info.FullMethodName):
+		if err := p.decideForwarded(info.Ctx, &d, rule, keyParts, &call, values.Forward); err != nil {
+			return balancer.PickResult{}, err
+		}
+	case isSecondCopy || rule.Hedge.Delay > 0 && p.canHedge(record):
 		if err := p.decideHedged(info, &d, rule, keyParts, &call, record); err != nil {
 			return balancer.PickResult{}, err
 		}
-	} else {
+	default:
 		p.fleet.Decide(&d, rule, keyParts, &call)
 	}
 	if d.Verdict != routing.Go || d.Connect != routing.None {

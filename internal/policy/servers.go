@@ -25,11 +25,12 @@ func (t *table) markedMetadata(i int) metadata.MD {
 	return md
 }
 
-// checkForward ends a forwarded call that would go back to its sender, fail, or
-// wait for a backend that calls would pass if the sender were connected to itself.
-func (p *picker) checkForward(ctx context.Context, forward *rpc.Forward, d *routing.Decision, rule *routing.Rule,
-	keyParts []string, call *routing.Call,
+// decideForwarded takes the place of routing's Decide for a call that a server forwards. It
+// ends one that would go back to that server, fail, or wait for a backend past its grace.
+func (p *picker) decideForwarded(
+	ctx context.Context, d *routing.Decision, rule *routing.Rule, keyParts []string, call *routing.Call, forward *rpc.Forward,
 ) error {
+	p.fleet.Decide(d, rule, keyParts, call)
 	p.reconsiderWait(ctx, d, rule, keyParts, call)
 	hasNoOther := d.Verdict == routing.Fail
 	if !hasNoOther && d.Backend != routing.None {
@@ -70,13 +71,21 @@ func (b *Balancer) tellLocked(f Follower) {
 	f.RoutingChanged(&fleet, b.table.members)
 }
 
-// Dial connects to a backend that a lazy channel has left idle.
-func (b *Balancer) Dial(id string) {
+// CheckOn has the channel find out whether a backend is up, as a call to it would. It
+// dials one that a lazy channel has left idle, and has the watchdog watch one that is ready.
+func (b *Balancer) CheckOn(id string) {
 	p := b.picker.Load()
 	if p == nil {
 		return
 	}
-	if i := p.fleet.IndexOf(id); i != routing.None && p.fleet.State(i) == routing.Idle {
+	i := p.fleet.IndexOf(id)
+	if i == routing.None {
+		return
+	}
+	switch p.fleet.State(i) {
+	case routing.Idle:
 		p.table.slots[i].server.RequestDial()
+	case routing.Ready:
+		p.table.pickData[i].Watch()
 	}
 }

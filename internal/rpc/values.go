@@ -20,6 +20,7 @@ type Values struct {
 	Aim             *Aim
 	Record          *Record // set by the interceptors
 	Probe           *Probe
+	Forward         *Forward
 	Args            []string
 }
 
