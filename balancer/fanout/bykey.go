@@ -47,7 +47,7 @@ func ByKey[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 	if err != nil {
 		return nothingCalled(err, indices(len(items)))
 	}
-	b := &batch{conn: conn, view: view, runner: newRunner(maxCallsAtOnce)}
+	b := &batch{conn: conn, view: view, runner: newRunner(usualBackends)}
 	b.Method, b.Keys = fullMethod, keysOf(items, key)
 	b.call = func(ctx context.Context, j *job) error { return call(ctx, itemsAt(items, j.items)) }
 	b.sendFirst(ctx)

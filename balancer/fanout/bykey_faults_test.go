@@ -17,7 +17,10 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/resolver"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/balancer/fanout"
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/resolver/attr"
 )
 
 func TestFirstBatchLosesNothingToABackendThatDoesNotConnect(t *testing.T) {
@@ -68,33 +71,55 @@ func acceptSilently(listener net.Listener) {
 	}()
 }
 
-func TestQueuedPartsFollowAFleetThatShrinks(t *testing.T) {
-	simulate(t, 300, func(t *testing.T, s *simulation) {
-		c := s.warm(s.newChannel(`{}`, "", s.list()))
-		l := s.keepLedger(func(context.Context, string) error {
-			time.Sleep(100 * time.Millisecond)
-			return nil
-		})
-		// Those that leave are some whose parts are still queued.
-		var staying []string
-		time.AfterFunc(50*time.Millisecond, func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			if l.total != 128 {
-				t.Errorf("%d calls have begun, want 128", l.total)
-			}
-			for i, id := range s.ids {
-				if l.calls[id] > 0 || i-len(staying) == 10 {
-					staying = append(staying, id)
-				}
-			}
-			c.mustUpdate(s.list(staying...)...)
-		})
-		b := batch{keys: testkit.Keys(6000)}
+func TestPartsThatAreYetToBeSentFollowAFleetThatShrinks(t *testing.T) {
+	simulate(t, 30, func(t *testing.T, s *simulation) {
+		c, l := s.open(`{}`, s.list()), s.keepLedger(nil)
+		time.AfterFunc(50*time.Millisecond, func() { c.mustUpdate(s.list(s.ids[10:]...)...) })
+		b := batch{keys: testkit.Keys(1000), delay: 100 * time.Millisecond}
 		r := b.send(t.Context(), c)
 		l.wantEachOnce(t, b.keys)
-		s.wantAllAtOwners(r, staying...)
-		t.Logf("%d calls", l.total)
+		s.wantAllAtOwners(r, s.ids[10:]...)
+	})
+}
+
+func TestItemsWithNoKeyStayInTheirPartWhileItsBackendTakesThem(t *testing.T) {
+	for _, status := range []attr.Status{attr.Serving, attr.Draining} {
+		runSimulated(t, status.String(), 6, func(t *testing.T, s *simulation) {
+			c, l := s.open(`{}`, s.list(s.ids[:5]...)), s.keepLedger(nil)
+			// The new list outdates the view, so the picker looks at each item again.
+			s.statuses[s.ids[0]] = status
+			time.AfterFunc(time.Second/2, func() { c.mustUpdate(s.list()...) })
+			testkit.Must(t, batch{keys: make([]string, 500), delay: time.Second}.send(t.Context(), c).err)
+			if status == attr.Serving && (l.total != 5 || l.calls[s.ids[5]] > 0) || status == attr.Draining && l.calls[s.ids[0]] > 0 {
+				t.Errorf("the calls were %v", l.calls)
+			}
+		})
+	}
+}
+
+func TestItemsWithNoKeyLeaveABackendThatHasLeftTheirShard(t *testing.T) {
+	simulate(t, 6, func(t *testing.T, s *simulation) {
+		// The shard of the tenant "key" is the first in ids that are listed.
+		c, l := s.open(`{}`, s.list(s.ids[1:]...)), s.keepLedger(nil)
+		time.AfterFunc(time.Second/2, func() { c.mustUpdate(s.list()...) })
+		ctx := consistenthash.WithShard(t.Context(), "key", 2)
+		testkit.Must(t, batch{keys: make([]string, 100), delay: time.Second}.send(ctx, c).err)
+		wantSet(t, "the calls reached", l.servers[""], s.ids[:2]...)
+	})
+}
+
+func TestPartStaysIfItsFunctionHadSentAnotherCall(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		c := s.open(`{}`, s.list())
+		err := fanout.ByKey(t.Context(), c.ClientConn, unaryMethod, []string{"key"}, sameKey, func(ctx context.Context, _ []string) error {
+			if _, err := c.reach(ctx); err != nil {
+				return err
+			}
+			s.kill(s.ids[0])
+			return c.callAimed(ctx, "")
+		})
+		wantError(t, err, codes.Unavailable, "no longer goes to")
+		wantSet(t, "the calls reached", s.takeReached(), s.ids[0])
 	})
 }
 

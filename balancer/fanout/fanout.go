@@ -2,8 +2,8 @@
 // consistent_hash channel: a batch split by key, a write or a read with a quorum,
 // a call to each owner of a key, or a broadcast.
 //
-// Each function runs call concurrently, at most 128 at a time, not counting calls
-// that wait for a connection. The context that call is given is aimed at one
+// Each function runs call for all its backends at once, so none waits for
+// another. The context that call is given is aimed at one
 // backend, as by [consistenthash.View.Aim]: on that channel the aim beats any key,
 // and other channels do not see it. Except in [ByKey], an aimed call waits for a
 // backend that is connecting, even past connectGrace, so give it a deadline.

@@ -117,7 +117,7 @@ func newQuorum[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod str
 
 	q := &quorum{
 		view: view,
-		open: make(map[string]*share, min(len(items), maxCallsAtOnce)),
+		open: make(map[string]*share, min(len(items), usualBackends)),
 		now:  make([]count, len(items)),
 		next: make([]count, len(items)),
 	}

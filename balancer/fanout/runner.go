@@ -12,14 +12,14 @@ import (
 	"github.com/grpchash/grpchash/internal/rpc"
 )
 
-const maxCallsAtOnce = 128
+// usualBackends sizes what grows with a fan-out's backends, where their number is not yet known.
+const usualBackends = 128
 
 var logger = grpclog.Component("fanout")
 
 // A runner makes the calls of one fan-out concurrently, and hands each that has
 // ended to the goroutine that started it.
 type runner struct {
-	places  chan struct{} // a semaphore
 	ended   chan *job
 	aborted atomic.Bool
 	// cancelOthers, if not nil, keeps a panic from waiting for calls that the caller would not have waited for.
@@ -35,7 +35,6 @@ type job struct {
 	items   []int // indices into the fan-out's items, if it has any
 	part    rpc.Part
 
-	holdsPlace atomic.Bool
 	err        error
 	returned   bool
 	panicValue any
@@ -43,23 +42,20 @@ type job struct {
 
 // newRunner returns a runner in which so many jobs can end though nobody waits for them.
 func newRunner(jobs int) *runner {
-	return &runner{places: make(chan struct{}, maxCallsAtOnce), ended: make(chan *job, jobs)}
+	return &runner{ended: make(chan *job, jobs)}
 }
 
 // start runs call with a context that is aimed at the job's backend.
 func (c *runner) start(ctx context.Context, view *consistenthash.View, j *job, call func(context.Context, *job) error) {
 	c.running++
-	// A call that waits for a connection gives up its place, or black holes would fill them all.
-	j.part.OnWait = func() { c.freePlace(j) }
 	go func() {
 		defer func() {
 			if !j.returned {
 				c.abort(j, recover())
 			}
-			c.freePlace(j)
 			c.ended <- j
 		}()
-		j.err = c.takePlace(ctx, j)
+		j.err = errIfEnded(ctx)
 		if j.err == nil && !c.aborted.Load() {
 			aimed := view.Aim(ctx, j.backend)
 			rpc.ValuesFrom(aimed).Aim.Part = &j.part
@@ -67,27 +63,6 @@ func (c *runner) start(ctx context.Context, view *consistenthash.View, j *job, c
 		}
 		j.returned = true
 	}()
-}
-
-func (c *runner) takePlace(ctx context.Context, j *job) error {
-	// A select with one case is much cheaper, and there is usually a place.
-	select {
-	case c.places <- struct{}{}:
-	default:
-		select {
-		case c.places <- struct{}{}:
-		case <-ctx.Done():
-			return errIfEnded(ctx)
-		}
-	}
-	j.holdsPlace.Store(true)
-	return errIfEnded(ctx)
-}
-
-func (c *runner) freePlace(j *job) {
-	if j.holdsPlace.Swap(false) {
-		<-c.places
-	}
 }
 
 // abort is given nil for a runtime.Goexit.

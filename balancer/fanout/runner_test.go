@@ -3,11 +3,11 @@ package fanout_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -60,37 +60,53 @@ func TestPanicAndGoexitReachTheCallerAfterTheOtherCalls(t *testing.T) {
 	})
 }
 
-func TestCallsRunTogetherUpToTheLimit(t *testing.T) {
+func TestAllCallsRunTogether(t *testing.T) {
+	const backends = 2000
 	simulate(t, 0, func(t *testing.T, s *simulation) {
-		const backends, limit = 10_000, 128
-		ctx, conn := testkit.Within(t, testkit.Patience), s.unreached(backends, `,"replicas":4`)
-		full, markFull := context.WithCancel(ctx)
-		defer markFull()
-		var running, calls atomic.Int32
-		err := fanout.ToAll(ctx, conn, func(context.Context, string) error {
-			defer running.Add(-1)
+		conn := s.unreached(backends, `,"replicas":4`)
+		var calls atomic.Int32
+		began := time.Now()
+		err := fanout.ToAll(t.Context(), conn, func(context.Context, string) error {
 			calls.Add(1)
-			if now := running.Add(1); now > limit {
-				return fmt.Errorf("%d calls at once", now)
-			} else if now == limit {
-				markFull()
-			}
-			<-full.Done()
-			runtime.Gosched()
-			return ctx.Err()
+			time.Sleep(time.Second)
+			return nil
 		})
-		if err != nil || calls.Load() != backends {
-			t.Errorf("made %d calls: %v", calls.Load(), err)
+		if took := time.Since(began); err != nil || calls.Load() != backends || took != time.Second {
+			t.Errorf("made %d calls of a second in %v: %v", calls.Load(), took, err)
 		}
 	})
 }
 
-func TestNestedFanOutsDoNotShareTheLimit(t *testing.T) {
+func TestSilentZoneOfALargeFleetHoldsUpNoOtherBackend(t *testing.T) {
+	simulate(t, 1200, func(t *testing.T, s *simulation) {
+		s.setZones("abc")
+		c, keys := s.open(`{"owners":3,"replicas":8}`, s.list()), testkit.Keys(10_000)
+		s.answerWith(func(ctx context.Context, server string) error {
+			if s.zones[server] == "a" {
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		})
+		began := time.Now()
+		testkit.Must(t, c.write(t.Context(), 2, keys...))
+		wantNoWait(t, began)
+
+		r, view := batch{keys: keys}.send(testkit.Within(t, time.Second), c), c.view()
+		for _, key := range keys {
+			if silent := s.zones[view.Owners(key)[0]] == "a"; silent != (r.failed[key] != nil) {
+				t.Fatalf("%s gave %v; its backend is silent: %v", key, r.failed[key], silent)
+			}
+		}
+		t.Logf("the batch lost the silent backends' %d items", len(r.failed))
+	})
+}
+
+func TestNestedFanOutsDoNotWaitForEachOther(t *testing.T) {
 	simulate(t, 0, func(t *testing.T, s *simulation) {
-		const limit = 128
-		ctx, conn := testkit.Within(t, testkit.Patience), s.unreached(limit, `,"replicas":4,"owners":2`)
+		const backends = 128
+		ctx, conn := testkit.Within(t, testkit.Patience), s.unreached(backends, `,"replicas":4,"owners":2`)
 		var outer sync.WaitGroup
-		outer.Add(limit)
+		outer.Add(backends)
 		var inner atomic.Int32
 		err := fanout.ToAll(ctx, conn, func(ctx context.Context, backend string) error {
 			outer.Done()
@@ -100,8 +116,8 @@ func TestNestedFanOutsDoNotShareTheLimit(t *testing.T) {
 				return nil
 			})
 		})
-		if err != nil || inner.Load() != 2*limit {
-			t.Errorf("made %d inner calls, want %d: %v", inner.Load(), 2*limit, err)
+		if err != nil || inner.Load() != 2*backends {
+			t.Errorf("made %d inner calls, want %d: %v", inner.Load(), 2*backends, err)
 		}
 	})
 }

@@ -34,9 +34,6 @@ func (p *picker) pickAimed(info balancer.PickInfo, aim *rpc.Aim, record *rpc.Rec
 		err = balancer.ErrNoSubConnAvailable // It has just become ready.
 	}
 	if err != nil {
-		if part != nil {
-			part.OnWait()
-		}
 		return balancer.PickResult{}, err
 	}
 

@@ -18,9 +18,6 @@ type Batch struct {
 
 // A Part is what a fan-out shares with the picker about one of its calls.
 type Part struct {
-	// OnWait is called when a pick waits for a connection. It must not block.
-	OnWait func()
-
 	// Batch is set if the part is only aimed where its items' single calls would go.
 	Batch *Batch
 	// Indices says which of the batch's keys are the part's.
