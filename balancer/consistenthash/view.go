@@ -115,7 +115,7 @@ func (v *View) hasOrder(rule *routing.Rule, key string) bool {
 // new random draw.
 func (v *View) Route(key string) Route {
 	var d routing.Decision
-	fleet := v.decide(&d, key, nil)
+	fleet := v.decide(&d, key)
 	return publicRoute(fleet.RouteOf(key, &d))
 }
 
@@ -130,7 +130,7 @@ func (v *View) Split(keys []string) iter.Seq2[string, []int] {
 		next := make([]int32, len(state.Members())+1)
 		for i, key := range keys {
 			var d routing.Decision
-			v.decide(&d, key, nil)
+			v.decide(&d, key)
 			if d.Verdict != routing.Fail {
 				groupOf[i] = int32(d.Backend + 1)
 			}
@@ -161,10 +161,11 @@ func (v *View) Split(keys []string) iter.Seq2[string, []int] {
 // config lets the key go to one more.
 func (v *View) Reroute(key string, tried []string) Route {
 	state, rule := v.stateAndRule()
-	wasTried := func(i int) bool { return slices.Contains(tried, state.Fleet().IDOf(i)) }
+	fleet, call := state.Fleet(), v.call()
+	call.Avoid(fleet.Layout, rule, tried)
 	var d routing.Decision
-	fleet := v.decide(&d, key, wasTried)
-	if !rule.RetryElsewhere || d.Backend != routing.None && wasTried(d.Backend) {
+	fleet.Decide(&d, rule, routing.KeyParts(key), &call)
+	if !call.Reroutes(rule, &d) {
 		d.Backend = routing.None
 	}
 	return publicRoute(fleet.RouteOf(key, &d))
@@ -175,7 +176,7 @@ func (v *View) Reroute(key string, tried []string) Route {
 // be newer than the view.
 func (v *View) Err(key string) error {
 	var d routing.Decision
-	v.decide(&d, key, nil)
+	v.decide(&d, key)
 	if d.Verdict != routing.Fail {
 		return nil
 	}
@@ -183,10 +184,17 @@ func (v *View) Err(key string) error {
 	return state.StatusOf(rule, v.shardOrNil(), &d)
 }
 
-func (v *View) decide(d *routing.Decision, key string, tried func(int) bool) *routing.Fleet {
-	state, rule := v.stateAndRule()
-	call := routing.Call{Tried: tried, InOrder: true, IgnoreLoad: true, IdleIsReady: true}
+// call describes a call that is only asked about, so that its answer depends on neither chance nor load.
+func (v *View) call() routing.Call {
+	call := routing.Call{InOrder: true, IgnoreLoad: true, IdleIsReady: true}
 	call.Confine(v.shardOrNil())
+	return call
+}
+
+// decide is for a call's first attempt.
+func (v *View) decide(d *routing.Decision, key string) *routing.Fleet {
+	state, rule := v.stateAndRule()
+	call := v.call()
 	state.Fleet().Decide(d, rule, routing.KeyParts(key), &call)
 	return state.Fleet()
 }

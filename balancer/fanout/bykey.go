@@ -10,33 +10,36 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
-	"github.com/grpchash/grpchash/internal/rpc"
+	"github.com/grpchash/grpchash/internal/batch"
 )
 
 const (
 	// maxAttempts is gRPC's own cap on the attempts of a call.
 	maxAttempts = 5
-	// longestRoundWait is how long retries wait to be merged with those of calls
-	// that are still running.
+	// longestRoundWait is how long failed items wait for other parts to end, so that
+	// all can be retried with one call to each backend.
 	longestRoundWait = 250 * time.Millisecond
 )
 
-// ByKey splits items by where each one's key goes now, under the settings of
-// fullMethod, and calls each of those backends once. A part keeps its items'
-// order, and is call's to keep or change. An empty key follows onMissingKey.
+// ByKey sends a batch, such as a multi-get, with one call to each backend. It splits
+// items by where each one's key goes now, under the settings of fullMethod, and runs
+// call for each part. call must make its gRPC call with the context that it is given,
+// and return that call's error.
 //
-// A batch fares as its items' single calls would. If a part's backend turns out
-// not to take them before anything was sent, the part's gRPC call ends with
-// UNAVAILABLE, and call runs again for where they go now. So call must return
-// its gRPC call's error. It runs for items with nowhere to go too, and their gRPC
-// call fails, unless it waits for ready.
+// Each item ends in one part for which call returned nil, or in one [Failure]. A part
+// keeps its items' order, and is call's to keep or change. An empty key follows onMissingKey.
+//
+// # When a backend fails
+//
+// A batch fares as its items' single calls would. If a part's backend turns out not to
+// take it before anything was sent, the part's gRPC call ends with UNAVAILABLE, and call
+// runs again for where the items go now. call also runs for items with nowhere to go, and
+// their gRPC call fails, unless it waits for ready.
 //
 // Items that were sent go again only if their part fails with UNAVAILABLE and the
 // method has retryElsewhere. Those retries go in merged rounds, to backends that
 // the items have not tried, for up to 5 attempts. If gRPC itself retries a part's
 // only call and its backend is not ready, the items move on, which is an attempt too.
-//
-// Each item ends in one part for which call returned nil, or in one [Failure].
 func ByKey[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string, items []T,
 	key func(T) string, call func(ctx context.Context, part []T) error,
 ) error {
@@ -47,17 +50,18 @@ func ByKey[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 	if err != nil {
 		return nothingCalled(err, indices(len(items)))
 	}
-	b := &batch{conn: conn, view: view, runner: newRunner(usualBackends)}
-	b.Method, b.Keys = fullMethod, keysOf(items, key)
-	b.call = func(ctx context.Context, j *job) error { return call(ctx, itemsAt(items, j.items)) }
-	b.sendFirst(ctx)
-	b.finish(ctx)
-	return errorOf(b.failures)
+	s := &sender{conn: conn, method: fullMethod, keys: keysOf(items, key), view: view, runner: newRunner(view, min(len(items), usualBackends))}
+	s.call = func(ctx context.Context, j *job) error { return call(ctx, itemsAt(items, j.items)) }
+	s.sendFirst(ctx)
+	s.finish(ctx)
+	return errorOf(s.failures)
 }
 
-// A batch is one use of ByKey. Only its caller's goroutine changes it.
-type batch struct {
-	rpc.Batch
+// A sender is one use of ByKey. Only its caller's goroutine changes it. Package
+// batch tells how it agrees with the picker on where each part goes.
+type sender struct {
+	method string
+	keys   []string
 	conn   *grpc.ClientConn
 	view   *consistenthash.View
 	call   func(context.Context, *job) error
@@ -69,61 +73,59 @@ type batch struct {
 	failures []Failure
 }
 
-func (b *batch) sendFirst(ctx context.Context) {
-	for backend, items := range b.view.Split(b.Keys) {
+func (s *sender) sendFirst(ctx context.Context) {
+	for backend, items := range s.view.Split(s.keys) {
 		if backend == "" {
-			b.sendUnrouted(ctx, items)
+			s.sendUnrouted(ctx, items)
 		} else {
-			b.send(ctx, backend, items)
+			s.send(ctx, backend, items)
 		}
 	}
 }
 
-// sendUnrouted is for items with nowhere to go. Only gRPC knows whether their call
-// waits for ready, so it is made, once for each cause, and the policy holds or fails it.
-func (b *batch) sendUnrouted(ctx context.Context, unrouted []int) {
+// sendUnrouted is for items with nowhere to go. They should wait if their call waits for
+// ready, which only gRPC knows. So the call is made, with one part for each cause.
+func (s *sender) sendUnrouted(ctx context.Context, unrouted []int) {
 	byCause := make(map[string][]int)
 	for _, i := range unrouted {
-		cause := status.Convert(b.view.Err(b.Keys[i])).Message()
+		cause := status.Convert(s.view.Err(s.keys[i])).Message()
 		byCause[cause] = append(byCause[cause], i)
 	}
 	for _, items := range byCause {
-		if err := b.view.Err(b.Keys[items[0]]); err != nil && status.Code(err) != codes.Unavailable {
-			b.failures = append(b.failures, Failure{Items: items, Err: err})
+		if err := s.view.Err(s.keys[items[0]]); err != nil && status.Code(err) != codes.Unavailable {
+			s.failures = append(s.failures, Failure{Items: items, Err: err})
 		} else {
-			b.send(ctx, "", items)
+			s.send(ctx, "", items)
 		}
 	}
 }
 
-func (b *batch) send(ctx context.Context, backend string, items []int) {
-	j := &job{backend: backend, items: items}
-	j.part.Batch, j.part.Indices = &b.Batch, items
-	j.part.Outdated = b.view.Changed()
-	if b.tried != nil {
+func (s *sender) send(ctx context.Context, backend string, items []int) {
+	part := &batch.Part{Method: s.method, Backend: backend, Keys: s.keys, Items: items, Outdated: s.view.Changed()}
+	if s.tried != nil {
 		// It is a copy, since a picker may read it at any time.
-		j.part.Tried = itemsAt(b.tried, items)
+		part.Tried = itemsAt(s.tried, items)
 	}
-	b.runner.start(ctx, b.view, j, b.call)
+	s.runner.start(ctx, &job{backend: backend, items: items, part: part}, s.call)
 }
 
 // finish returns when every item has succeeded or failed.
-func (b *batch) finish(ctx context.Context) {
+func (s *sender) finish(ctx context.Context) {
 	var roundDue <-chan time.Time
-	for b.runner.running > 0 {
+	for s.runner.running > 0 {
 		startRound := false
 		select {
-		case j := <-b.runner.ended:
-			b.settle(ctx, b.runner.collect(j))
-			startRound = b.runner.running == 0
+		case j := <-s.runner.ended:
+			s.settle(ctx, s.runner.collect(j))
+			startRound = s.runner.running == 0
 		case <-roundDue:
 			startRound = true
 		}
 		switch {
-		case len(b.toRetry) == 0:
+		case len(s.toRetry) == 0:
 		case startRound:
 			roundDue = nil
-			b.retry(ctx)
+			s.retry(ctx)
 		case roundDue == nil:
 			roundDue = time.After(roundWait(ctx))
 		}
@@ -139,79 +141,80 @@ func roundWait(ctx context.Context) time.Duration {
 	return min(max(time.Until(deadline)/4, time.Millisecond), longestRoundWait)
 }
 
-func (b *batch) settle(ctx context.Context, j *job) {
+// settle moves the items of a job that has failed, keeps them for a round of retries, or fails them.
+func (s *sender) settle(ctx context.Context, j *job) {
 	if j.err == nil {
 		return
 	}
-	next, retried := j.part.Next()
+	moves, attempted := j.part.Moves()
 	switch {
 	case ctx.Err() != nil:
-		b.fail(j, j.items)
-	case next != nil:
-		if retried {
-			b.noteTried(j)
+		s.fail(j, j.items)
+	case moves != nil:
+		if attempted {
+			s.noteTried(j)
 		}
 		parts := make(map[string][]int)
-		b.split(j, parts, func(n int) (string, bool) { return next[n], true })
+		s.split(j, parts, func(n int) (string, bool) { return moves[n], true })
 		for backend, items := range parts {
-			b.send(ctx, backend, items)
+			s.send(ctx, backend, items)
 		}
 	case status.Code(j.err) == codes.Unavailable:
-		b.noteTried(j)
-		b.toRetry = append(b.toRetry, j)
+		s.noteTried(j)
+		s.toRetry = append(s.toRetry, j)
 	default:
-		b.fail(j, j.items)
+		s.fail(j, j.items)
 	}
 }
 
 // retry starts a round, with at most one call to a backend.
-func (b *batch) retry(ctx context.Context) {
+func (s *sender) retry(ctx context.Context) {
 	// A failure is often the first sign of a change, so the old view will not do.
-	view, err := viewFor(ctx, b.conn, b.Method)
+	view, err := viewFor(ctx, s.conn, s.method)
 	if err == nil {
-		b.view = view
+		s.view = view
 	}
 	parts := make(map[string][]int)
-	for _, j := range b.toRetry {
-		b.split(j, parts, func(n int) (string, bool) {
+	for _, j := range s.toRetry {
+		s.split(j, parts, func(n int) (string, bool) {
 			i := j.items[n]
-			backend := b.view.Reroute(b.Keys[i], b.tried[i]).Backend
+			backend := s.view.Reroute(s.keys[i], s.tried[i]).Backend
 			return backend, backend != "" && ctx.Err() == nil
 		})
 	}
-	b.toRetry = nil
+	s.toRetry = nil
 	for backend, items := range parts {
 		slices.Sort(items)
-		b.send(ctx, backend, items)
+		s.send(ctx, backend, items)
 	}
 }
 
 // split adds a failed job's items to parts. Those with nowhere to go, or no
 // attempt left, fail with its error.
-func (b *batch) split(j *job, parts map[string][]int, backendOf func(n int) (string, bool)) {
+func (s *sender) split(j *job, parts map[string][]int, backendOf func(n int) (string, bool)) {
 	var lost []int
 	for n, i := range j.items {
 		backend, ok := backendOf(n)
-		if ok && (b.tried == nil || len(b.tried[i]) < maxAttempts) {
+		if ok && (s.tried == nil || len(s.tried[i]) < maxAttempts) {
 			parts[backend] = append(parts[backend], i)
 		} else {
 			lost = append(lost, i)
 		}
 	}
 	if lost != nil {
-		b.fail(j, lost)
+		s.fail(j, lost)
 	}
 }
 
-func (b *batch) noteTried(j *job) {
-	if b.tried == nil {
-		b.tried = make([][]string, len(b.Keys))
+func (s *sender) noteTried(j *job) {
+	if s.tried == nil {
+		s.tried = make([][]string, len(s.keys))
 	}
 	for _, i := range j.items {
-		b.tried[i] = append(b.tried[i], j.backend)
+		s.tried[i] = append(s.tried[i], j.backend)
 	}
 }
 
-func (b *batch) fail(j *job, items []int) {
-	b.failures = append(b.failures, Failure{Backend: j.backend, Items: items, Err: j.err})
+func (s *sender) fail(j *job, items []int) {
+	s.failures = append(s.failures, Failure{Backend: j.backend, Items: items, Err: j.err})
 }

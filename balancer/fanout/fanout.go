@@ -2,11 +2,11 @@
 // consistent_hash channel: a batch split by key, a write or a read with a quorum,
 // a call to each owner of a key, or a broadcast.
 //
-// Each function runs call for all its backends at once, so none waits for
-// another. The context that call is given is aimed at one
-// backend, as by [consistenthash.View.Aim]: on that channel the aim beats any key,
-// and other channels do not see it. Except in [ByKey], an aimed call waits for a
-// backend that is connecting, even past connectGrace, so give it a deadline.
+// Each function runs call for all its backends at once, so none waits for another. The
+// context that call is given is aimed at one backend, as by [consistenthash.View.Aim]:
+// on that channel the aim beats any key, and other channels do not see it. Except in
+// [ByKey], an aimed call waits for a backend that is connecting, even past
+// connectGrace, so give it a deadline.
 //
 // One failure does not cancel the rest, and every error returned is an [*Error].
 // Once ctx has ended, what has not begun fails without being called. If call
@@ -90,13 +90,13 @@ func ToAll(ctx context.Context, conn *grpc.ClientConn, call func(ctx context.Con
 const anyKey = "key"
 
 func callEach(ctx context.Context, view *consistenthash.View, backends []string, call func(context.Context, string) error) []Failure {
-	c := newRunner(len(backends))
+	r := newRunner(view, len(backends))
 	for _, backend := range backends {
-		c.start(ctx, view, &job{backend: backend}, func(ctx context.Context, j *job) error { return call(ctx, j.backend) })
+		r.start(ctx, &job{backend: backend}, func(ctx context.Context, j *job) error { return call(ctx, j.backend) })
 	}
 	var failures []Failure
-	for c.running > 0 {
-		if j := c.collect(<-c.ended); j.err != nil {
+	for r.running > 0 {
+		if j := r.next(); j.err != nil {
 			failures = append(failures, Failure{Backend: j.backend, Err: j.err})
 		}
 	}

@@ -39,7 +39,7 @@ func Write[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 	for backend, s := range q.open {
 		// A late call must not see what the caller does to items afterwards.
 		part := itemsAt(items, s.items)
-		q.runner.start(late.contextFor(backend), q.view, &s.job, func(ctx context.Context, _ *job) error {
+		q.runner.start(late.contextFor(backend), &s.job, func(ctx context.Context, _ *job) error {
 			return call(ctx, backend, part)
 		})
 	}
@@ -63,7 +63,7 @@ func Read[T, R any](ctx context.Context, conn *grpc.ClientConn, fullMethod strin
 	for backend, s := range q.open {
 		part, result := itemsAt(items, s.items), new(R)
 		resultOf[backend] = result
-		q.runner.start(ctx, q.view, &s.job, func(ctx context.Context, _ *job) (err error) {
+		q.runner.start(ctx, &s.job, func(ctx context.Context, _ *job) (err error) {
 			*result, err = call(ctx, backend, part)
 			return err
 		})
@@ -129,7 +129,7 @@ func newQuorum[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod str
 	for _, s := range q.open {
 		s.items = union(s.now, s.next)
 	}
-	q.runner = newRunner(len(q.open))
+	q.runner = newRunner(view, len(q.open))
 	return q, nil
 }
 
@@ -217,7 +217,7 @@ func (q *quorum) await(succeeded func(backend string)) error {
 
 // collect waits for a job to end, and counts it.
 func (q *quorum) collect() *job {
-	j := q.runner.collect(<-q.runner.ended)
+	j := q.runner.next()
 	s := q.open[j.backend]
 	delete(q.open, j.backend)
 	tally(q.now, s.now, j.err)

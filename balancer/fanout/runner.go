@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/grpclog"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/batch"
 	"github.com/grpchash/grpchash/internal/rpc"
 )
 
@@ -17,12 +18,13 @@ const usualBackends = 128
 
 var logger = grpclog.Component("fanout")
 
-// A runner makes the calls of one fan-out concurrently, and hands each that has
-// ended to the goroutine that started it.
+// A runner makes the calls of one fan-out, each on a goroutine of its own so that no
+// backend waits for another. It hands each that has ended to the goroutine that started it.
 type runner struct {
+	channel *rpc.Channel
 	ended   chan *job
 	aborted atomic.Bool
-	// cancelOthers, if not nil, keeps a panic from waiting for calls that the caller would not have waited for.
+	// cancelOthers, if not nil, is called after a panic, so that the panic need not wait for slow calls.
 	cancelOthers context.CancelFunc
 
 	// Only the goroutine that starts jobs uses this.
@@ -32,69 +34,72 @@ type runner struct {
 // A job is one call to one backend.
 type job struct {
 	backend string
-	items   []int // indices into the fan-out's items, if it has any
-	part    rpc.Part
+	items   []int       // indices into the fan-out's items, if it has any
+	part    *batch.Part // only for ByKey
 
 	err        error
 	returned   bool
 	panicValue any
 }
 
-// newRunner returns a runner in which so many jobs can end though nobody waits for them.
-func newRunner(jobs int) *runner {
-	return &runner{ended: make(chan *job, jobs)}
+// newRunner returns a runner for a view's channel. So many of its jobs can end without being collected.
+func newRunner(view *consistenthash.View, jobs int) *runner {
+	// A view shows its channel only in its aims.
+	channel := rpc.ValuesFrom(view.Aim(context.Background(), "")).Aim.Channel
+	return &runner{channel: channel, ended: make(chan *job, jobs)}
 }
 
 // start runs call with a context that is aimed at the job's backend.
-func (c *runner) start(ctx context.Context, view *consistenthash.View, j *job, call func(context.Context, *job) error) {
-	c.running++
+func (r *runner) start(ctx context.Context, j *job, call func(context.Context, *job) error) {
+	r.running++
 	go func() {
 		defer func() {
 			if !j.returned {
-				c.abort(j, recover())
+				r.abort(j, recover())
 			}
-			c.ended <- j
+			r.ended <- j
 		}()
 		j.err = errIfEnded(ctx)
-		if j.err == nil && !c.aborted.Load() {
-			aimed := view.Aim(ctx, j.backend)
-			rpc.ValuesFrom(aimed).Aim.Part = &j.part
-			j.err = call(aimed, j)
+		if j.err == nil && !r.aborted.Load() {
+			j.err = call(rpc.Aim{Backend: j.backend, Channel: r.channel, Part: j.part}.Attach(ctx), j)
 		}
 		j.returned = true
 	}()
 }
 
-// abort is given nil for a runtime.Goexit.
-func (c *runner) abort(j *job, panicValue any) {
-	c.aborted.Store(true)
+// abort notes that a call panicked or, if panicValue is nil, called runtime.Goexit.
+func (r *runner) abort(j *job, panicValue any) {
+	r.aborted.Store(true)
 	j.panicValue = panicValue
 	if panicValue != nil {
-		// The caller may have returned, and if not, the value that it recovers has no room for this stack.
+		// The caller's own panic will not show this stack, and after a Write has returned there is none.
 		logger.Errorf("call panicked: %v\n%s", panicValue, debug.Stack())
 	}
 }
 
-// collect takes a job that has come from c.ended. If its call did not return,
+// next waits for a job to end, and collects it.
+func (r *runner) next() *job { return r.collect(<-r.ended) }
+
+// collect takes a job that has come from r.ended. If its call did not return,
 // collect waits for the others, and then ends the caller's goroutine in the same way.
-func (c *runner) collect(j *job) *job {
-	c.running--
-	if j.returned && !c.aborted.Load() {
+func (r *runner) collect(j *job) *job {
+	r.running--
+	if j.returned && !r.aborted.Load() {
 		return j
 	}
-	if c.cancelOthers != nil {
-		c.cancelOthers()
+	if r.cancelOthers != nil {
+		r.cancelOthers()
 	}
 	var panicValue any
 	for {
 		if panicValue == nil {
 			panicValue = j.panicValue
 		}
-		if c.running == 0 {
+		if r.running == 0 {
 			break
 		}
-		j = <-c.ended
-		c.running--
+		j = <-r.ended
+		r.running--
 	}
 	if panicValue == nil {
 		runtime.Goexit()

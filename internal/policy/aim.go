@@ -8,125 +8,103 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpchash/grpchash/internal/batch"
 	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/rpc"
 )
 
+// pickAimed picks for a call that names its backend.
 func (p *picker) pickAimed(info balancer.PickInfo, aim *rpc.Aim, record *rpc.Record) (balancer.PickResult, error) {
 	d := p.fleet.Aim(aim.Backend)
-	part := aim.Part
-	ofBatch := part != nil && part.Batch != nil
-	retriesElsewhere := ofBatch && p.fleet.ForMethod(part.Batch.Method).RetryElsewhere
-	if retriesElsewhere {
-		// gRPC's retries would all go to this backend, and multiply those of the batch.
-		if refusal := part.RefusalOf(info.Ctx); refusal != nil && p.canRetryElsewhere(info.Ctx, aim) {
-			return balancer.PickResult{}, refusal
-		}
+	if aim.Part != nil {
+		return p.pickPart(info.Ctx, aim.Part, &d, record)
 	}
-
-	var err error
-	if ofBatch && (d.Verdict != routing.Go || part.NeedsCheck()) {
-		err = p.checkPart(info, aim)
-	} else {
-		err = p.obstacleTo(&d, p.fleet.Default, nil, info.FullMethodName, aim.Backend)
-	}
-	if err == nil && d.Verdict != routing.Go {
-		err = balancer.ErrNoSubConnAvailable // It has just become ready.
-	}
-	if err != nil {
+	if err := p.obstacleTo(&d, p.fleet.Default, nil, info.FullMethodName, aim.Backend); err != nil {
 		return balancer.PickResult{}, err
 	}
+	return p.sendAimed(&d, record), nil
+}
 
-	if ofBatch {
-		part.NoteSent(info.Ctx)
-	}
-	result := p.send(p.fleet.Default, &d, nil)
+func (p *picker) sendAimed(d *routing.Decision, record *rpc.Record) balancer.PickResult {
+	result := p.send(p.fleet.Default, d, nil)
 	result.Metadata = p.table.markedMetadata(d.Backend)
 	if record != nil && record.Observed {
-		result.Done = record.Add(p.newAttempt(&d, "", nil), result.Done)
+		result.Done = record.Add(p.newAttempt(d, "", nil), result.Done)
 	}
-	if retriesElsewhere {
-		result.Done = part.WatchForRefusal(info.Ctx, result.Done)
+	return result
+}
+
+// pickPart carries out what package batch rules for a part of a batch. The decision is for the part's backend.
+func (p *picker) pickPart(ctx context.Context, part *batch.Part, d *routing.Decision, record *rpc.Record) (balancer.PickResult, error) {
+	items := itemRouter{picker: p, ctx: ctx, part: part, rule: p.fleet.ForMethod(part.Method), shard: rpc.ValuesFrom(ctx).Shard}
+	items.own = p.fleet.IndexOf(part.Backend)
+	if err := part.StopRetry(ctx, items.hasUntried); err != nil {
+		return balancer.PickResult{}, err
+	}
+	switch part.Admit(ctx, d.Verdict == routing.Go, items.destinationOf) {
+	case batch.Send:
+	case batch.Wait:
+		return balancer.PickResult{}, balancer.ErrNoSubConnAvailable
+	case batch.Fail:
+		return balancer.PickResult{}, p.fail(items.failure.Cause, p.errorFor(items.rule, items.shard, &items.failure, ""))
+	case batch.TurnAway:
+		const message = "%s: this part of a batch no longer goes to backend %q"
+		return balancer.PickResult{}, status.Errorf(codes.Unavailable, message, p.name, part.Backend)
+	}
+	part.Sent(ctx)
+	result := p.sendAimed(d, record)
+	if items.rule.RetryElsewhere {
+		result.Done = part.WatchAttempt(ctx, result.Done)
 	}
 	return result, nil
 }
 
-// decideItem decides for an item of a part as for a single call, but takes the
-// part's backend before any that is as good.
-func (p *picker) decideItem(ctx context.Context, aim *rpc.Aim, key string, tried []string) (d routing.Decision) {
-	rule := p.fleet.ForMethod(aim.Part.Batch.Method)
-	call := preferring(p.fleet.IndexOf(aim.Backend), rpc.ValuesFrom(ctx).Shard)
-	if rule.RetryElsewhere && len(tried) > 0 {
-		call.Tried = func(i int) bool { return slices.Contains(tried, p.fleet.IDOf(i)) }
-	}
-	keyParts := routing.KeyParts(key)
-	p.fleet.Decide(&d, rule, keyParts, call)
-	p.reconsiderWait(ctx, &d, rule, keyParts, call)
-	return d
+// An itemRouter says, during one pick, where the single calls of a part's items would go.
+type itemRouter struct {
+	*picker
+	ctx   context.Context
+	part  *batch.Part
+	rule  *routing.Rule
+	shard *routing.Shard
+	own   int // the part's backend, or routing.None
+
+	failure routing.Decision // the latest decision to fail
 }
 
-// canRetryElsewhere reports whether an item of a part may go to a backend that it has not tried.
-func (p *picker) canRetryElsewhere(ctx context.Context, aim *rpc.Aim) bool {
-	for key, tried := range aim.Part.Items {
-		tried = append(slices.Clip(tried), aim.Backend)
-		d := p.decideItem(ctx, aim, key, tried)
-		if d.Backend != routing.None && !slices.Contains(tried, p.fleet.IDOf(d.Backend)) {
-			return true
-		}
-	}
-	return false
+// decide takes the part's backend before any that is as good.
+func (r *itemRouter) decide(key string, tried []string) (d routing.Decision, call *routing.Call) {
+	call, keyParts := preferring(r.own, r.shard), routing.KeyParts(key)
+	call.Avoid(r.fleet.Layout, r.rule, tried)
+	r.fleet.Decide(&d, r.rule, keyParts, call)
+	r.reconsiderWait(r.ctx, &d, r.rule, keyParts, call)
+	return d, call
 }
 
-// checkPart makes a part of a batch fare as its items' single calls would. It
-// returns nil if they would all go to the part's backend, and waits or fails if
-// they all would. Otherwise it turns the call away, and tells the fan-out where
-// each item goes.
-func (p *picker) checkPart(info balancer.PickInfo, aim *rpc.Aim) error {
-	part, own := aim.Part, p.fleet.IndexOf(aim.Backend)
-	rule := p.fleet.ForMethod(part.Batch.Method)
-	shard := rpc.ValuesFrom(info.Ctx).Shard
-	takesAny := own != routing.None && p.fleet.State(own) == routing.Ready &&
-		(shard == nil || shard.Check(rule) == nil && slices.Contains(slices.Collect(p.fleet.Order(rule, shard, 0)), own))
-	var (
-		next                       = make([]string, 0, len(part.Indices))
-		going, goingToOwn, failing int
-		awaitsBackend              bool // and not just any
-		failed                     routing.Decision
-	)
-	for key, tried := range part.Items {
-		d := p.decideItem(info.Ctx, aim, key, tried)
-		if d.Verdict == routing.Go && d.Owner == routing.None && takesAny {
-			d.Backend = own // An item with no key can go to any.
-		}
-		if d.Connect != routing.None {
-			p.dial(&d, part.Batch.Method)
-		}
-		next = append(next, p.fleet.RouteOf(key, &d).Backend)
-		switch d.Verdict {
-		case routing.Go:
-			going++
-			if d.Backend == own {
-				goingToOwn++
-			}
-		case routing.Wait:
-			awaitsBackend = awaitsBackend || d.Backend != routing.None
-		case routing.Fail:
-			failing++
-			failed = d
-		}
-	}
+func (r *itemRouter) hasUntried(key string, tried []string) bool {
+	d, call := r.decide(key, tried)
+	return call.Reroutes(r.rule, &d)
+}
 
-	switch {
-	case goingToOwn == len(next):
-		return nil
-	case failing == len(next):
-		return p.fail(failed.Cause, p.errorFor(rule, shard, &failed, ""))
-	// Items that fail and those that wait for no one backend would make the same part again.
-	case going > 0, failing > 0 && awaitsBackend:
-		part.NoteTurnedAway(info.Ctx, next)
-		// A status error ends even a call that waits for ready.
-		return status.Errorf(codes.Unavailable, "%s: this part of a batch no longer goes to backend %q", p.name, aim.Backend)
-	default:
-		return balancer.ErrNoSubConnAvailable
+// destinationOf also dials what the item's single call would.
+func (r *itemRouter) destinationOf(key string, tried []string) batch.Destination {
+	d, _ := r.decide(key, tried)
+	// Any backend will do for an item with no key. With a new random one at each pick, it would seldom be sent.
+	if d.Verdict == routing.Go && d.Owner == routing.None && r.ownTakesAnyItem() {
+		d.Backend = r.own
 	}
+	if d.Connect != routing.None {
+		r.dial(&d, r.part.Method)
+	}
+	if d.Verdict == routing.Fail {
+		r.failure = d
+	}
+	return batch.Destination{Verdict: d.Verdict, Backend: r.fleet.RouteOf(key, &d).Backend}
+}
+
+// ownTakesAnyItem reports whether the part's backend is ready, serves, and is in the call's shard.
+func (r *itemRouter) ownTakesAnyItem() bool {
+	if r.own == routing.None || r.fleet.State(r.own) != routing.Ready {
+		return false
+	}
+	return r.shard == nil || slices.Contains(slices.Collect(r.fleet.Order(r.rule, r.shard, 0)), r.own)
 }

@@ -1,22 +1,31 @@
 package rpc
 
-import "context"
+import (
+	"context"
+
+	"github.com/grpchash/grpchash/internal/batch"
+)
 
 // An Aim sends calls to one backend, whatever their key.
 type Aim struct {
 	Backend string
 	// Channel is the only channel that sees the aim, or nil for all.
 	Channel *Channel
-	// Part is set by a fan-out, before the aim is used.
-	Part *Part
+	// Part, if not nil, makes the aim hold only while that part of a batch belongs on the backend.
+	Part *batch.Part
 
 	earlier *Aim
 }
 
 // WithAim returns a context whose calls on a channel, or on all if it is nil, go to a backend.
 func WithAim(ctx context.Context, channel *Channel, backend string) context.Context {
+	return Aim{Backend: backend, Channel: channel}.Attach(ctx)
+}
+
+// Attach returns ctx with a as its latest aim.
+func (a Aim) Attach(ctx context.Context) context.Context {
 	v := *ValuesFrom(ctx)
-	v.Aim = &Aim{Backend: backend, Channel: channel, earlier: v.Aim}
+	a.earlier, v.Aim = v.Aim, &a
 	return v.Attach(ctx)
 }
 

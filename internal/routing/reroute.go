@@ -1,0 +1,17 @@
+package routing
+
+import "slices"
+
+// Avoid has the call pass the backends that it has failed on, which are given
+// by identity, if the rule lets it go elsewhere.
+func (c *Call) Avoid(l *Layout, r *Rule, tried []string) {
+	if r.RetryElsewhere && len(tried) > 0 {
+		c.Tried = func(i int) bool { return slices.Contains(tried, l.IDOf(i)) }
+	}
+}
+
+// Reroutes reports whether a decision is for a backend that the call may retry on and has not tried.
+// When a call has tried all that it may use, it is given one of those again.
+func (c *Call) Reroutes(r *Rule, d *Decision) bool {
+	return r.RetryElsewhere && d.Backend != None && (c.Tried == nil || !c.Tried(d.Backend))
+}
