@@ -23,7 +23,7 @@ type Error struct {
 type Failure struct {
 	// Backend is the identity of the last backend chosen, or empty if none was.
 	Backend string
-	// Items are the failed items of [ByKey], [Write] or [Read], as ascending indices.
+	// Items are the failed items of [ByKey], [Write], [Read] or [HandOver], as ascending indices.
 	Items []int
 	Err   error
 }
@@ -94,6 +94,17 @@ func (f Failure) describe() string {
 
 func nothingCalled(err error, items []int) error {
 	return &Error{Failures: []Failure{{Items: items, Err: err}}}
+}
+
+// failuresOf describes jobs that have failed, with only the items that count.
+func failuresOf(failed []*job, counts func(item int) bool) (failures []Failure) {
+	for _, j := range failed {
+		items := slices.DeleteFunc(slices.Clone(j.items), func(i int) bool { return !counts(i) })
+		if len(items) > 0 {
+			failures = append(failures, Failure{Backend: j.backend, Items: items, Err: j.err})
+		}
+	}
+	return failures
 }
 
 // errorOf returns nil for no failures.

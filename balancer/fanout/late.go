@@ -3,53 +3,23 @@ package fanout
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
+
+	"github.com/grpchash/grpchash/internal/traffic"
 )
 
-const (
-	// longestLate is how long a write's calls may outlast it, if it has no deadline.
-	longestLate = 30 * time.Second
-	// maxLate keeps a frozen backend from making one channel's late calls pile up.
-	// Writes that are under way when it is reached can each add one more.
-	maxLate = 1024
-)
+// longestLate is how long a write's calls may outlast it, if it has no deadline.
+const longestLate = 30 * time.Second
 
-// lateCounts has the late calls of all writes. It holds no zero.
-var lateCounts = struct {
-	sync.Mutex
-	of map[destination]int
-}{of: make(map[destination]int)}
-
-type destination struct {
-	conn    *grpc.ClientConn
-	backend string
-}
-
-func countLate(to destination, n int) {
-	lateCounts.Lock()
-	defer lateCounts.Unlock()
-	lateCounts.of[to] += n
-	if lateCounts.of[to] == 0 {
-		delete(lateCounts.of, to)
-	}
-}
-
-func hasRoomForLate(to destination) bool {
-	lateCounts.Lock()
-	defer lateCounts.Unlock()
-	return lateCounts.of[to] < maxLate
-}
-
-// lateCalls gives the calls of one write contexts that can outlast it.
+// lateCalls lets the calls of one write outlast it.
 type lateCalls struct {
 	conn *grpc.ClientConn
 	// lasting outlasts the write, and brief ends with it.
 	lasting, brief         context.Context
 	cancelAll, cancelBrief context.CancelFunc
-	detach                 func() bool // from the caller's cancelling
+	detach                 func() bool // keeps the caller's context from cancelling lasting
 }
 
 func newLateCalls(ctx context.Context, conn *grpc.ClientConn) *lateCalls {
@@ -69,8 +39,9 @@ func newLateCalls(ctx context.Context, conn *grpc.ClientConn) *lateCalls {
 	return l
 }
 
+// contextFor lets a call outlast the write if its backend's backlog has room.
 func (l *lateCalls) contextFor(backend string) context.Context {
-	if hasRoomForLate(destination{l.conn, backend}) {
+	if backlogs.admit(destination{l.conn, backend}) {
 		return l.lasting
 	}
 	return l.brief
@@ -80,22 +51,26 @@ func (l *lateCalls) contextFor(backend string) context.Context {
 func (l *lateCalls) letRun(q *quorum) {
 	l.detach()
 	l.cancelBrief()
-	c := q.runner
-	if c.running == 0 {
+	q.runner.count(traffic.CopyGivenUp, q.unreported)
+	if q.runner.running == 0 {
 		l.cancelAll()
 		return
 	}
 	for backend := range q.open {
-		countLate(destination{l.conn, backend}, 1)
+		backlogs.add(destination{l.conn, backend})
 	}
 	go func() {
 		defer l.cancelAll()
 		if _, limited := l.lasting.Deadline(); !limited {
 			defer time.AfterFunc(longestLate, l.cancelAll).Stop()
 		}
-		for range c.running {
-			j := <-c.ended
-			countLate(destination{l.conn, j.backend}, -1)
+		for range q.runner.running {
+			j := <-q.runner.ended
+			succeeded := j.returned && j.err == nil
+			backlogs.remove(destination{l.conn, j.backend}, succeeded)
+			if !succeeded {
+				q.runner.count(traffic.CopyGivenUp, len(j.items))
+			}
 		}
 	}()
 }

@@ -3,6 +3,8 @@ package fanout_test
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -11,8 +13,12 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/fanout"
+	"github.com/grpchash/grpchash/balancer/metrics"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 )
@@ -73,32 +79,113 @@ func TestLateCallsEndAtTheDeadlineOrAfterThirtySeconds(t *testing.T) {
 	}
 }
 
+func (c *client) wantCopiesGivenUp(want int) {
+	c.t.Helper()
+	synctest.Wait()
+	for _, snapshot := range consistenthash.Snapshots() {
+		if got := snapshot.Events["copies_given_up"]; snapshot.Target == c.Target() && got == uint64(want) {
+			return
+		} else if snapshot.Target == c.Target() {
+			c.t.Fatalf("%d copies were given up, want %d", got, want)
+		}
+	}
+	c.t.Fatal("the channel has no snapshot")
+}
+
+// A laggard stands in for the calls of writes, so that thousands are cheap. One backend takes its time over them.
+type laggard struct {
+	backend                     string
+	takes                       atomic.Int64 // a time.Duration
+	running, delivered, written atomic.Int64
+}
+
+func (l *laggard) call(ctx context.Context, backend string, _ []string) error {
+	if backend != l.backend {
+		return nil
+	}
+	l.running.Add(1)
+	defer l.running.Add(-1)
+	select {
+	case <-time.After(time.Duration(l.takes.Load())):
+		l.delivered.Add(1)
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// offer writes at a steady rate, while the backend takes so long over each call.
+func (l *laggard) offer(c *client, perSecond int, lasts, takes time.Duration) {
+	l.takes.Store(int64(takes))
+	for began := time.Now(); time.Since(began) < lasts; pass(time.Second / time.Duration(perSecond)) {
+		testkit.Must(c.t, fanout.Write(c.t.Context(), c.ClientConn, unaryMethod, 2, []string{"key"}, sameKey, l.call))
+		l.written.Add(1)
+	}
+}
+
+func TestSlowOwnerGetsEveryCopyOfABusyWriter(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		c, slow := s.open(threeOwners, s.list()), &laggard{backend: s.ids[0]}
+		slow.offer(c, 8000, 2*time.Second, 200*time.Millisecond)
+		pass(time.Second)
+		if got := slow.delivered.Load(); got != 16_000 {
+			t.Errorf("the slow owner got %d of 16,000 copies", got)
+		}
+		c.wantCopiesGivenUp(0)
+	})
+}
+
 func TestLateCallsToAFrozenBackendDoNotPileUp(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, s *simulation) {
-		c := s.open(threeOwners, s.list())
-		var running atomic.Int64
-		frozen := func(ctx context.Context, backend string, _ []string) error {
-			if backend == s.ids[0] {
-				running.Add(1)
-				defer running.Add(-1)
-				<-ctx.Done()
+		c, frozen := s.open(threeOwners, s.list()), &laggard{backend: s.ids[0]}
+		// Each backlog is the longer of 1,024 calls and 1.5 s of writes, and then four trials a second.
+		for _, tc := range []struct{ perSecond, backlog int }{{500, 1024 + 4}, {1000, 1500 + 6}} {
+			frozen.offer(c, tc.perSecond, 3*time.Second, memnet.Never)
+			if got := frozen.running.Load(); got != int64(tc.backlog) {
+				t.Errorf("at %d writes a second, %d late calls are running, want %d", tc.perSecond, got, tc.backlog)
 			}
-			return ctx.Err()
-		}
-		// The second time shows that calls which have ended give their places back.
-		for range 2 {
-			for range 1100 {
-				testkit.Must(t, fanout.Write(t.Context(), c.ClientConn, unaryMethod, 2, []string{"key"}, sameKey, frozen))
-			}
-			synctest.Wait()
-			if got := running.Load(); got != 1024 {
-				t.Errorf("%d late calls are running, want 1024", got)
-			}
+			c.wantCopiesGivenUp(int(frozen.written.Load()) - tc.backlog)
 			pass(30 * time.Second)
-			if got := running.Load(); got != 0 {
+			if got := frozen.running.Load(); got != 0 {
 				t.Errorf("%d late calls outlast their time", got)
 			}
+			c.wantCopiesGivenUp(int(frozen.written.Load()))
 		}
+	})
+}
+
+func TestOwnerThatAnswersAgainGetsEveryCopyThoughItsOldCallsHang(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		c, owner := s.open(threeOwners, s.list()), &laggard{backend: s.ids[0]}
+		owner.offer(c, 1000, 2*time.Second, memnet.Never)
+		owner.offer(c, 100, 400*time.Millisecond, 100*time.Millisecond)
+		pass(100 * time.Millisecond)
+		owner.delivered.Store(0)
+		owner.offer(c, 100, 3*time.Second, 100*time.Millisecond)
+		pass(30 * time.Second)
+		if got := owner.delivered.Load(); got != 300 {
+			t.Errorf("the owner got %d of 300 copies", got)
+		}
+	})
+}
+
+func TestCopiesThatNoErrorNamesAreCountedForPrometheus(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		c := s.open(threeOwners, s.list())
+		s.kill(s.ids[0])
+		s.slowDown(time.Second, s.ids[1:]...) // So the dead owner fails before the write returns.
+		testkit.Must(t, c.write(t.Context(), 2, sampleKeys...))
+		c.wantCopiesGivenUp(len(sampleKeys))
+
+		wantError(t, c.write(t.Context(), 3, sampleKeys...), codes.Unavailable)
+		_, err := c.read(t.Context(), 2, sampleKeys...)
+		testkit.Must(t, err)
+		c.wantCopiesGivenUp(len(sampleKeys))
+
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(metrics.NewCollector())
+		page := httptest.NewRecorder()
+		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+		testkit.Must(t, testkit.ContainsAll(page.Body.String(), fmt.Sprintf("copies_given_up_total{target=%q} 100\n", c.Target())))
 	})
 }
 

@@ -23,9 +23,11 @@ import (
 //
 // The other calls run on to ctx's deadline, or else for 30 s, even if ctx is
 // cancelled after Write has returned. So call must not use what the caller then
-// changes. While a backend has 1,024 such calls from one channel, new ones to it
-// are cancelled as Write returns. Their errors go nowhere, and a panic in one is
-// logged as an error. A panic before then cancels the other calls.
+// changes. A panic in one is logged as an error; a panic before then cancels the other calls.
+//
+// To bound memory, new calls to a backend are cancelled as Write returns while it has
+// 1,024 such calls from the channel and has answered none for 1.5 s, or has 32,768. Each
+// copy that fails, and that no error names, is counted in the channel's copies_given_up.
 func Write[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string, need int, items []T,
 	key func(T) string, call func(ctx context.Context, backend string, part []T) error,
 ) error {
@@ -80,6 +82,8 @@ type quorum struct {
 	open   map[string]*share // by backend, until its job has been collected
 	// Each item has a count among its owners, and one among its next owners.
 	now, next []count
+	// unreported counts the copies that failed while their items made the quorum without them.
+	unreported int
 }
 
 // A share is one backend's job. Its items are those that it owns now or next.
@@ -100,21 +104,10 @@ func newCount(owners, need int) count {
 func newQuorum[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string, need int, items []T,
 	key func(T) string,
 ) (*quorum, error) {
-	refuse := func(err error) (*quorum, error) { return nil, nothingCalled(err, indices(len(items))) }
-	if need < 1 {
-		return refuse(status.Errorf(codes.InvalidArgument, "need is %d; want from 1 to the method's owners", need))
+	view, err := quorumView(ctx, conn, fullMethod, need, len(items))
+	if err != nil || len(items) == 0 {
+		return nil, err
 	}
-	if len(items) == 0 {
-		return nil, nil
-	}
-	view, err := viewFor(ctx, conn, fullMethod)
-	if err == nil {
-		err = errIfEnded(ctx)
-	}
-	if err != nil {
-		return refuse(err)
-	}
-
 	q := &quorum{
 		view: view,
 		open: make(map[string]*share, min(len(items), usualBackends)),
@@ -123,7 +116,7 @@ func newQuorum[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod str
 	}
 	for i, item := range items {
 		if err := q.add(i, key(item), need); err != nil {
-			return refuse(err)
+			return nil, nothingCalled(err, indices(len(items)))
 		}
 	}
 	for _, s := range q.open {
@@ -131,6 +124,24 @@ func newQuorum[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod str
 	}
 	q.runner = newRunner(view, len(q.open))
 	return q, nil
+}
+
+// quorumView returns the view for so many items, or an [*Error] that names them all. No items need no view.
+func quorumView(ctx context.Context, conn *grpc.ClientConn, fullMethod string, need, items int) (*consistenthash.View, error) {
+	if need < 1 {
+		return nil, nothingCalled(status.Errorf(codes.InvalidArgument, "need is %d; want from 1 to the method's owners", need), indices(items))
+	}
+	if items == 0 {
+		return nil, nil
+	}
+	view, err := viewFor(ctx, conn, fullMethod)
+	if err == nil {
+		err = errIfEnded(ctx)
+	}
+	if err != nil {
+		return nil, nothingCalled(err, indices(items))
+	}
+	return view, nil
 }
 
 // add gives an item to its key's owners and next owners.
@@ -205,14 +216,14 @@ func (q *quorum) await(succeeded func(backend string)) error {
 		}
 	}
 
-	var failures []Failure
 	for _, j := range failed {
-		missed := slices.DeleteFunc(j.items, func(i int) bool { return !q.isMissed(i) })
-		if len(missed) > 0 {
-			failures = append(failures, Failure{Backend: j.backend, Items: missed, Err: j.err})
+		for _, item := range j.items {
+			if !q.isMissed(item) {
+				q.unreported++
+			}
 		}
 	}
-	return errorOf(failures)
+	return errorOf(failuresOf(failed, q.isMissed))
 }
 
 // collect waits for a job to end, and counts it.

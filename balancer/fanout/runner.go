@@ -10,7 +10,9 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/batch"
+	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/rpc"
+	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 // usualBackends sizes what grows with a fan-out's backends, where their number is not yet known.
@@ -105,4 +107,14 @@ func (r *runner) collect(j *job) *job {
 		runtime.Goexit()
 	}
 	panic(panicValue)
+}
+
+// count adds to a counter of the policy instance that gave the view, unless that has closed.
+func (r *runner) count(event traffic.Event, n int) {
+	if n == 0 {
+		return
+	}
+	if instance := policy.Find(r.channel.Instance); instance != nil {
+		instance.Count(event, n)
+	}
 }

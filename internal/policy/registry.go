@@ -28,6 +28,7 @@ func register(b *Balancer) {
 	registry.Lock()
 	defer registry.Unlock()
 	b.id = resolverinfo.NextID()
+	b.channel.Instance = b.id
 	b.siblings = &siblings{firstID: b.id}
 	for _, other := range registry.instances {
 		if b.channel.ID != nil && other.channel.ID == b.channel.ID {

@@ -46,4 +46,6 @@ type Channel struct {
 	Target string
 	// ID outlasts the channel's idle periods.
 	ID channelz.Identifier
+	// Instance is the ID of the policy instance that was told them. It is no part of the name.
+	Instance uint64
 }

@@ -23,7 +23,7 @@ const (
 )
 
 var eventTexts = [eventCount]struct{ name, help string }{
-	CopyGivenUp:   {"copies_given_up", "Copies of a quorum write that were given up before their backend had answered."},
+	CopyGivenUp:   {"copies_given_up", "Copies of items that a quorum write did not deliver, and that its error does not name."},
 	OwnerRested:   {"owner_rests", "Times that a backend began to rest, after slow or failed answers."},
 	HedgeSent:     {"hedges_sent", "Calls that were also sent to another backend, because the first was slow to answer."},
 	HedgeWon:      {"hedges_won", "Hedges that answered first."},
