@@ -221,6 +221,20 @@ func (v *View) NextOwners(key string) []string {
 	return v.appendOwnersIn(nil, next, next.ForMethod(rule.Name), key)
 }
 
+// Keepers returns the backends that must hold the key's data: its owners, and then
+// its next owners that are not among them.
+func (v *View) Keepers(key string) []string {
+	keepers := v.Owners(key)
+	if v.Changing() {
+		for _, id := range v.NextOwners(key) {
+			if !slices.Contains(keepers, id) {
+				keepers = append(keepers, id)
+			}
+		}
+	}
+	return keepers
+}
+
 // Changing reports whether a backend is joining or draining. If none is, every
 // key's next owners are its owners.
 func (v *View) Changing() bool {

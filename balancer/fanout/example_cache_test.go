@@ -64,6 +64,13 @@ func (c *cacheClient) growTo(size int, status attr.Status) {
 	c.resolver.UpdateState(resolver.State{Endpoints: slices.Clone(c.endpoints)})
 }
 
+func (c *cacheClient) finishJoins() {
+	for i, endpoint := range c.endpoints {
+		c.endpoints[i] = attr.SetStatus(endpoint, attr.Serving)
+	}
+	c.resolver.UpdateState(resolver.State{Endpoints: slices.Clone(c.endpoints)})
+}
+
 func (c *cacheClient) stop() {
 	_ = c.conn.Close()
 	for _, server := range c.servers {

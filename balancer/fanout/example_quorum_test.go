@@ -34,28 +34,24 @@ func ExampleWrite() {
 	// Output: [map[alice:42] map[alice:42]] <nil>
 }
 
-// While a node joins, another writes again the keys whose owners are about to change.
-func Example_handOver() {
+// While cache-3 joins, cache-1 hands its data over. Once cache-3 serves, cache-1 drops what it no longer keeps.
+func ExampleHandOver() {
 	cache := startCache(consistenthash.Config{Owners: 3}, 3)
 	defer cache.stop()
 	ctx, conn, keyOf := context.Background(), cache.conn, func(key string) string { return key }
-	cache.fill([]string{"alice", "bob", "carol", "dave", "erin"})
-	held := maps.Clone(cache.data["cache-0"])
+	keys := []string{"alice", "bob", "carol", "dave", "erin"}
+	cache.fill(keys)
+	self, values := "cache-1", maps.Clone(cache.data["cache-1"])
+
 	cache.growTo(4, attr.Joining)
-	view, err := consistenthash.ViewOfMethod(ctx, conn, "/shop.Cache/PutMany")
-	if err != nil {
-		log.Fatal(err)
-	}
+	err := fanout.HandOver(ctx, conn, "/shop.Cache/PutMany", 2, keys, keyOf,
+		func(ctx context.Context, _ string, part []string) error { return cache.PutMany(ctx, part, values) })
+	fmt.Println("cache-3 has", slices.Sorted(maps.Keys(cache.data["cache-3"])), err)
 
-	var moving []string
-	for key := range held {
-		if !slices.Equal(view.Owners(key), view.NextOwners(key)) {
-			moving = append(moving, key)
-		}
-	}
-	err = fanout.Write(ctx, conn, "/shop.Cache/PutMany", 3, moving, keyOf,
-		func(ctx context.Context, _ string, part []string) error { return cache.PutMany(ctx, part, held) })
-
-	fmt.Println(slices.Sorted(maps.Keys(cache.data["cache-3"])), err)
-	// Output: [alice bob carol dave] <nil>
+	cache.finishJoins()
+	stale, err := fanout.Droppable(ctx, conn, "/shop.Cache/PutMany", self, keys, keyOf)
+	fmt.Println("cache-1 may drop", stale, err)
+	// Output:
+	// cache-3 has [alice bob carol dave] <nil>
+	// cache-1 may drop [alice bob carol] <nil>
 }

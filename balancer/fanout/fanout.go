@@ -1,6 +1,6 @@
 // Package fanout spreads one piece of work over the backends of a
 // consistent_hash channel: a batch split by key, a write or a read with a quorum,
-// a call to each owner of a key, or a broadcast.
+// a call to each owner of a key, a broadcast, or a node's hand-over of its data.
 //
 // Each function runs call for all its backends at once, so none waits for another. The
 // context that call is given is aimed at one backend, as by [consistenthash.View.Aim]:
@@ -19,7 +19,6 @@ package fanout
 
 import (
 	"context"
-	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -40,16 +39,10 @@ func ToOwners(ctx context.Context, conn *grpc.ClientConn, fullMethod, key string
 	if err != nil {
 		return nothingCalled(err, nil)
 	}
-	owners := view.Owners(key)
-	if len(owners) == 0 {
+	if len(view.Owners(key)) == 0 {
 		return nothingCalled(whyNoOwners(view, key), nil)
 	}
-	for _, next := range view.NextOwners(key) {
-		if !slices.Contains(owners, next) {
-			owners = append(owners, next)
-		}
-	}
-	return errorOf(callEach(ctx, view, owners, call))
+	return errorOf(callEach(ctx, view, view.Keepers(key), call))
 }
 
 func whyNoOwners(view *consistenthash.View, key string) error {
@@ -86,7 +79,7 @@ func ToAll(ctx context.Context, conn *grpc.ClientConn, call func(ctx context.Con
 	return errorOf(failures)
 }
 
-// anyKey is for asking what holds for every key.
+// anyKey stands for all keys, where each would give the same error.
 const anyKey = "key"
 
 func callEach(ctx context.Context, view *consistenthash.View, backends []string, call func(context.Context, string) error) []Failure {
@@ -105,10 +98,17 @@ func callEach(ctx context.Context, view *consistenthash.View, backends []string,
 
 func viewFor(ctx context.Context, conn *grpc.ClientConn, fullMethod string) (*consistenthash.View, error) {
 	view, err := consistenthash.ViewOfMethod(ctx, conn, fullMethod)
-	if shard := rpc.ValuesFrom(ctx).Shard; err == nil && shard != nil {
-		view = view.ForShard(shard.Tenant, shard.Size)
+	if err != nil {
+		return nil, err
 	}
-	return view, err
+	return inShardOf(ctx, view), nil
+}
+
+func inShardOf(ctx context.Context, view *consistenthash.View) *consistenthash.View {
+	if shard := rpc.ValuesFrom(ctx).Shard; shard != nil {
+		return view.ForShard(shard.Tenant, shard.Size)
+	}
+	return view
 }
 
 func indices(n int) []int {

@@ -29,13 +29,9 @@ func main() {
 func run(ctx context.Context, out io.Writer) error {
 	return errors.Join(
 		showCalls(ctx, out),
-		showChanges(ctx, out, "Without a hand-over", func(context.Context, *cluster.Replica) error { return nil }),
-		showChanges(ctx, out, "With a hand-over", toAllOwners),
+		showChanges(ctx, out, "Without a hand-over", false),
+		showChanges(ctx, out, "With a hand-over", true),
 	)
-}
-
-func toAllOwners(ctx context.Context, r *cluster.Replica) error {
-	return r.HandOver(ctx, cluster.Owners)
 }
 
 type cache struct {
@@ -44,8 +40,8 @@ type cache struct {
 }
 
 // startCache returns five empty nodes.
-func startCache(ctx context.Context, handOver func(context.Context, *cluster.Replica) error) (*cache, error) {
-	c := &cache{Cluster: cluster.Cluster{HandOver: handOver, Zones: []string{"east"}}}
+func startCache(ctx context.Context, handOver bool) (*cache, error) {
+	c := &cache{Cluster: cluster.Cluster{SkipHandOver: !handOver, Zones: []string{"east"}}}
 	c.Serve = func(r *cluster.Replica) cachepb.PeerServer { return &node{Replica: r, db: &c.db} }
 	if err := c.Change(ctx, []int{0, 1, 2, 3, 4}, nil); err != nil {
 		c.Close()
@@ -55,7 +51,7 @@ func startCache(ctx context.Context, handOver func(context.Context, *cluster.Rep
 }
 
 func showCalls(ctx context.Context, out io.Writer) error {
-	c, err := startCache(ctx, toAllOwners)
+	c, err := startCache(ctx, true)
 	if err != nil {
 		return err
 	}
@@ -82,7 +78,7 @@ var changes = []struct {
 
 // showChanges counts the database reads during each change to a full cache, and
 // in reading every key afterwards.
-func showChanges(ctx context.Context, out io.Writer, title string, handOver func(context.Context, *cluster.Replica) error) error {
+func showChanges(ctx context.Context, out io.Writer, title string, handOver bool) error {
 	c, err := startCache(ctx, handOver)
 	if err != nil {
 		return err

@@ -31,7 +31,7 @@ func TestHandOverSavesEveryDatabaseRead(t *testing.T) {
 
 func TestAfterEachChangeJustItsThreeOwnersHoldAKey(t *testing.T) {
 	ctx := testkit.Within(t, 4*testkit.Patience)
-	c, err := startCache(ctx, toAllOwners)
+	c, err := startCache(ctx, true)
 	testkit.Must(t, err)
 	defer c.Close()
 	_, err = getMany(ctx, c.Node(0), cluster.Keys)

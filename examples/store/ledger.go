@@ -25,7 +25,7 @@ func (l *ledger) write(ctx context.Context, from *cluster.Replica, keys []string
 	for _, key := range keys {
 		entries = append(entries, &cachepb.Entry{Key: key, Value: fmt.Sprint("from ", from.Name), Version: version})
 	}
-	if err := from.Write(ctx, majority, entries); err != nil {
+	if err := from.Write(ctx, cluster.Majority, entries); err != nil {
 		return err
 	}
 	l.mu.Lock()

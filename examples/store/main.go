@@ -1,6 +1,7 @@
 // Store runs a replicated store on loopback: three copies of each value, in three
-// zones, written and read by majority. Under load one node is slow, one is killed,
-// three join and one leaves. It counts the reads that miss an acknowledged write.
+// zones, written and read by majority. Under load one node is slow, one is killed
+// and retired, three join and one leaves. It counts the reads that miss an
+// acknowledged write.
 package main
 
 import (
@@ -18,15 +19,13 @@ import (
 
 func main() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	err := run(ctx, os.Stdout, toAMajority)
+	err := run(ctx, os.Stdout, true)
 	cancel()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "store:", err)
 		os.Exit(1)
 	}
 }
-
-func toAMajority(ctx context.Context, r *cluster.Replica) error { return r.HandOver(ctx, majority) }
 
 func serve(r *cluster.Replica) cachepb.PeerServer {
 	if r.Name == cluster.Name(1) {
@@ -35,8 +34,8 @@ func serve(r *cluster.Replica) cachepb.PeerServer {
 	return node{Replica: r}
 }
 
-func run(ctx context.Context, out io.Writer, handOver func(context.Context, *cluster.Replica) error) error {
-	c := &cluster.Cluster{Serve: serve, HandOver: handOver, Zones: []string{"east", "north", "west"}}
+func run(ctx context.Context, out io.Writer, handOver bool) error {
+	c := &cluster.Cluster{Serve: serve, SkipHandOver: !handOver, Zones: []string{"east", "north", "west"}}
 	defer c.Close()
 	if err := c.Change(ctx, []int{0, 1, 2, 3, 4, 5}, nil); err != nil {
 		return err
@@ -57,6 +56,7 @@ func run(ctx context.Context, out io.Writer, handOver func(context.Context, *clu
 		change func() error
 	}{
 		{"node-0 is killed", func() error { c.Kill(0); return nil }},
+		{"node-0 is retired", func() error { return c.Change(ctx, nil, []int{0}) }},
 		{"three join", func() error { return c.Change(ctx, []int{6, 7, 8}, nil) }},
 		{"node-3 leaves", func() error { return c.Change(ctx, nil, []int{3}) }},
 	} {

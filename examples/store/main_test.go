@@ -8,7 +8,6 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/grpchash/grpchash/examples/internal/cluster"
 	"github.com/grpchash/grpchash/internal/testkit"
 )
 
@@ -16,7 +15,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const noneMissed = "reads that missed an acknowledged write: 0\n"
 
-func outputWith(t *testing.T, handOver func(context.Context, *cluster.Replica) error) string {
+func outputWith(t *testing.T, handOver bool) string {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*testkit.Patience)
 	defer cancel()
 	var out strings.Builder
@@ -25,8 +24,8 @@ func outputWith(t *testing.T, handOver func(context.Context, *cluster.Replica) e
 }
 
 func TestNoReadMissesAnAcknowledgedWrite(t *testing.T) {
-	out := outputWith(t, toAMajority)
-	if !strings.HasSuffix(out, noneMissed) || strings.Count(out, ": 0 failed calls") != 3 {
+	out := outputWith(t, true)
+	if !strings.HasSuffix(out, noneMissed) || strings.Count(out, ": 0 failed calls") != 4 {
 		t.Errorf("a call failed or missed:\n%s", out)
 	}
 	readme, err := os.ReadFile("../README.md")
@@ -37,7 +36,7 @@ func TestNoReadMissesAnAcknowledgedWrite(t *testing.T) {
 }
 
 func TestReadsMissWithoutTheHandOver(t *testing.T) {
-	if out := outputWith(t, func(context.Context, *cluster.Replica) error { return nil }); strings.HasSuffix(out, noneMissed) {
+	if out := outputWith(t, false); strings.HasSuffix(out, noneMissed) {
 		t.Errorf("the ledger noticed nothing:\n%s", out)
 	}
 }

@@ -11,11 +11,9 @@ import (
 	"github.com/grpchash/grpchash/examples/internal/cluster"
 )
 
-const majority = cluster.Owners/2 + 1
-
 // read returns what a majority of each key's owners hold.
 func read(ctx context.Context, from *cluster.Replica, keys []string) ([]*cachepb.Entries, error) {
-	return fanout.Read(ctx, from.Conn, cachepb.Peer_Fetch_FullMethodName, majority, keys, func(key string) string { return key },
+	return fanout.Read(ctx, from.Conn, cachepb.Peer_Fetch_FullMethodName, cluster.Majority, keys, func(key string) string { return key },
 		func(ctx context.Context, _ string, part []string) (*cachepb.Entries, error) {
 			return from.Peers.Fetch(ctx, &cachepb.FetchRequest{Keys: part})
 		})

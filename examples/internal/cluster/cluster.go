@@ -23,15 +23,19 @@ import (
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
-// Owners is the number of nodes that hold each key.
-const Owners = 3
+const (
+	// Owners is the number of nodes that hold each key.
+	Owners = 3
+	// Majority is enough of them for any two quorums to meet.
+	Majority = Owners/2 + 1
+)
 
 // A Cluster is nodes, which are known by their numbers, and their list of members.
 type Cluster struct {
 	// Serve makes the service of a new node.
 	Serve func(*Replica) cachepb.PeerServer
-	// HandOver is what each node does while others join or drain.
-	HandOver func(context.Context, *Replica) error
+	// SkipHandOver leaves out the copying, to show what that costs.
+	SkipHandOver bool
 	// Zones take the nodes in turn.
 	Zones []string
 
@@ -53,8 +57,10 @@ func Name(node int) string { return fmt.Sprint("node-", node) }
 // Node returns a node that is running.
 func (c *Cluster) Node(node int) *Replica { return c.running[Name(node)].Replica }
 
-// Change adds some nodes and removes others, and loses nothing.
+// Change adds some nodes and removes others, dead or alive, and loses nothing. One edit of
+// the list starts the joins and drains, and another finishes them: no edit may do both.
 func (c *Cluster) Change(ctx context.Context, joining, leaving []int) error {
+	// A node runs before it is listed, since quorums count on it at once.
 	for _, node := range joining {
 		if err := c.start(node); err != nil {
 			return err
@@ -62,14 +68,8 @@ func (c *Cluster) Change(ctx context.Context, joining, leaving []int) error {
 	}
 	c.mark(joining, attr.Joining)
 	c.mark(leaving, attr.Draining)
-	if err := c.publish(ctx); err != nil {
+	if err := c.applyEdit(ctx); err != nil {
 		return err
-	}
-
-	for _, p := range c.running {
-		if err := c.HandOver(ctx, p.Replica); err != nil {
-			return fmt.Errorf("%s handing over: %w", p.Name, err)
-		}
 	}
 
 	c.mark(joining, attr.Serving)
@@ -77,12 +77,29 @@ func (c *Cluster) Change(ctx context.Context, joining, leaving []int) error {
 		delete(c.members, Name(node))
 		defer c.Kill(node)
 	}
+	return c.applyEdit(ctx)
+}
+
+// applyEdit takes the steps that follow every edit of the list.
+func (c *Cluster) applyEdit(ctx context.Context) error {
 	if err := c.publish(ctx); err != nil {
 		return err
 	}
-	for _, p := range c.running {
-		if err := p.prune(ctx); err != nil {
+	if !c.SkipHandOver {
+		if err := c.onEachMember(ctx, (*Replica).HandOver); err != nil {
 			return err
+		}
+	}
+	return c.onEachMember(ctx, (*Replica).prune)
+}
+
+// onEachMember has each node that is both running and listed do some work.
+func (c *Cluster) onEachMember(ctx context.Context, work func(*Replica, context.Context) error) error {
+	for name := range c.members {
+		if p := c.running[name]; p != nil {
+			if err := work(p.Replica, ctx); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
 		}
 	}
 	return nil
@@ -152,10 +169,12 @@ func (c *Cluster) start(node int) error {
 	return nil
 }
 
-// Kill stops a node, and tells nobody.
+// Kill stops a node if it is running, and tells nobody.
 func (c *Cluster) Kill(node int) {
-	c.running[Name(node)].stop()
-	delete(c.running, Name(node))
+	if p := c.running[Name(node)]; p != nil {
+		p.stop()
+		delete(c.running, Name(node))
+	}
 }
 
 // Close stops all the nodes.

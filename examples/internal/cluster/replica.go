@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/fanout"
 	"github.com/grpchash/grpchash/examples/internal/cache/cachepb"
 )
@@ -26,39 +25,39 @@ type Replica struct {
 	entries map[string]*cachepb.Entry
 }
 
+// storeMethod is the method whose settings say who owns an entry.
+const storeMethod = cachepb.Peer_Store_FullMethodName
+
 // Write returns when need of each entry's owners have it, and need of its next owners.
 func (r *Replica) Write(ctx context.Context, need int, entries []*cachepb.Entry) error {
-	return fanout.Write(ctx, r.Conn, cachepb.Peer_Store_FullMethodName, need, entries, (*cachepb.Entry).GetKey,
-		func(ctx context.Context, _ string, part []*cachepb.Entry) error {
-			_, err := r.Peers.Store(ctx, &cachepb.Entries{Entries: part})
-			return err
-		})
+	return fanout.Write(ctx, r.Conn, storeMethod, need, entries, (*cachepb.Entry).GetKey, r.send)
 }
 
-// HandOver writes again the entries whose owners are about to change.
-func (r *Replica) HandOver(ctx context.Context, need int) error {
-	view, err := consistenthash.ViewOf(ctx, r.Conn)
-	if err != nil {
-		return err
-	}
-	r.mu.Lock()
-	held := slices.Collect(maps.Values(r.entries))
-	r.mu.Unlock()
-	return r.Write(ctx, need, slices.DeleteFunc(held, func(entry *cachepb.Entry) bool {
-		return slices.Equal(view.Owners(entry.GetKey()), view.NextOwners(entry.GetKey()))
-	}))
+// HandOver copies the entries whose owners are about to change.
+func (r *Replica) HandOver(ctx context.Context) error {
+	return fanout.HandOver(ctx, r.Conn, storeMethod, Majority, r.held(), (*cachepb.Entry).GetKey, r.send)
 }
 
-// prune drops the entries that the node does not own.
+// prune drops the entries that the node neither owns nor is about to own.
 func (r *Replica) prune(ctx context.Context) error {
-	view, err := consistenthash.ViewOf(ctx, r.Conn)
-	if err != nil {
-		return err
-	}
+	stale, err := fanout.Droppable(ctx, r.Conn, storeMethod, r.Name, r.held(), (*cachepb.Entry).GetKey)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.DeleteFunc(r.entries, func(key string, _ *cachepb.Entry) bool { return !slices.Contains(view.Owners(key), r.Name) })
-	return nil
+	for _, entry := range stale {
+		delete(r.entries, entry.GetKey())
+	}
+	return err
+}
+
+func (r *Replica) send(ctx context.Context, _ string, part []*cachepb.Entry) error {
+	_, err := r.Peers.Store(ctx, &cachepb.Entries{Entries: part})
+	return err
+}
+
+func (r *Replica) held() []*cachepb.Entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.entries))
 }
 
 // LookUp looks in this node alone.
