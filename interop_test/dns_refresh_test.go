@@ -1,9 +1,11 @@
 package interop
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
@@ -32,12 +35,12 @@ type dnsFleet struct {
 	servers []*testkit.Server
 }
 
-func withDNS(t *testing.T, servers int, test func(*testing.T, *dnsFleet)) {
+func withDNS(t *testing.T, servers int, test func(*testing.T, *dnsFleet), options ...grpc.ServerOption) {
 	dnstest.Prepare(t)
 	synctest.Test(t, func(t *testing.T) {
 		f := &dnsFleet{t: t, names: dnstest.Start(t, dnstest.Backends(servers)...)}
 		for _, address := range dnstest.Backends(servers) {
-			f.servers = append(f.servers, f.Serve(t, address))
+			f.servers = append(f.servers, f.Serve(t, address, options...))
 		}
 		test(t, f)
 	})
@@ -174,6 +177,62 @@ func TestRemovedRecordLeavesDespitePartialDNSAnswers(t *testing.T) {
 			if c.lists(stopped.Addr) || c.lists(stillUp.Addr) != (answers < 10) {
 				t.Fatalf("after %d answers, the stopped backend is listed: %v; the other: %v", answers, c.lists(stopped.Addr), c.lists(stillUp.Addr))
 			}
+		}
+	})
+}
+
+// In grpc-go, closing a connection strands its queued calls for as long as any stream there stays open.
+func TestCallsQueuedOnAServerThatLeavesDNSFinish(t *testing.T) {
+	withDNS(t, 2, func(t *testing.T, f *dnsFleet) {
+		c, leaver := f.open(dnstest.Target, `{}`), f.servers[1]
+		aimed := consistenthash.WithBackend(t.Context(), leaver.Addr)
+		c.openStream(aimed, nil)
+		leaver.OnCall(func(context.Context) error { time.Sleep(time.Minute); return nil })
+		var calls sync.WaitGroup
+		for range 20 {
+			calls.Go(func() {
+				if _, err := callWithin(aimed, c.ClientConn, time.Hour); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		f.names.List(f.servers[0].Addr)
+		pass(refresh)
+		c.wantOwners(modelOf(f.servers[0]))
+		calls.Wait()
+	}, grpc.MaxConcurrentStreams(2))
+}
+
+func TestServerThatLeavesDNSKeepsItsConnectionOnlyForAWhile(t *testing.T) {
+	withDNS(t, 2, func(t *testing.T, f *dnsFleet) {
+		c, leaver := f.open(dnstest.Target, `{}`), f.servers[1]
+		for _, step := range []struct {
+			away        time.Duration
+			connections int
+		}{{4 * time.Minute, 1}, {7 * time.Minute, 2}} {
+			f.names.List(f.servers[0].Addr)
+			pass(step.away)
+			f.names.List(dnstest.Backends(2)...)
+			pass(refresh)
+			c.wantOwners(modelOf(f.servers...))
+			if got := leaver.Connections(); got != step.connections {
+				t.Errorf("after %v away, the server has had %d connections, want %d", step.away, got, step.connections)
+			}
+		}
+	})
+}
+
+func TestServerThatLeavesDNSAndStopsIsSoonLeftAlone(t *testing.T) {
+	withDNS(t, 2, func(t *testing.T, f *dnsFleet) {
+		c, leaver := f.open(dnstest.Target, `{}`), f.servers[1]
+		f.names.List(f.servers[0].Addr)
+		pass(refresh)
+		leaver.Drain()
+		pass(refresh)
+		successor := f.Serve(t, leaver.Addr)
+		pass(10 * time.Minute)
+		if successor.Connections() > 0 || c.GetState() != connectivity.Ready {
+			t.Errorf("the channel is %v, and has made %d connections to the old address", c.GetState(), successor.Connections())
 		}
 	})
 }

@@ -119,7 +119,7 @@ func (b *Balancer) UpdateClientConnState(state balancer.ClientConnState) error {
 	next.chooser = b.chooserFor(next)
 	info := resolverinfo.Get(state.ResolverState)
 
-	b.conns.Update(next.layout.Default, next.entries(), func(all []conns.Status) (dial []int) {
+	b.conns.Update(next.layout.Default, b.dns.entriesFor(b.table, next), func(all []conns.Status) (dial []int) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.noteUpdateLocked(next, info, rebuildTime)

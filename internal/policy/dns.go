@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/resolver"
 
+	"github.com/grpchash/grpchash/internal/conns"
 	"github.com/grpchash/grpchash/internal/dnsanswers"
 	"github.com/grpchash/grpchash/internal/resolverinfo"
 	"github.com/grpchash/grpchash/internal/routing"
@@ -27,6 +28,7 @@ type dnsRefresher struct {
 	target string
 
 	list       dnsanswers.List
+	leavers    leavers
 	wasPartial bool
 	interval   time.Duration
 	stopAsking context.CancelFunc
@@ -85,4 +87,16 @@ func (r *dnsRefresher) amend(state *resolver.State, present *table) error {
 	}
 	r.wasPartial = partial
 	return nil
+}
+
+// entriesFor returns the pool's list for the next table. It may give that table servers that had left.
+func (r *dnsRefresher) entriesFor(present, next *table) []conns.Entry {
+	if r == nil {
+		return next.entries()
+	}
+	if r.leavers == nil {
+		r.leavers = make(leavers)
+	}
+	stillConnected := r.leavers.update(present, next)
+	return append(next.entries(), stillConnected...)
 }

@@ -28,6 +28,9 @@ func (b *Balancer) storeStatesLocked(changed []conns.Status) (anyNew bool) {
 	t := b.table
 	for _, status := range changed {
 		i := status.Index
+		if i >= len(t.slots) {
+			continue // It is a leaver.
+		}
 		state := t.layout.StateOf(i, status.State)
 		old := routing.State(t.states[i].Swap(uint32(state)))
 		b.counts.Add(t.layout, i, old, -1)
