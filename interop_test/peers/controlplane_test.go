@@ -44,6 +44,11 @@ var meshCount atomic.Int64
 const meshNode = "client"
 
 func startMesh(t *testing.T, options ...grpc.DialOption) *mesh {
+	return startMeshWith(t, "", options...)
+}
+
+// startMeshWith takes further fields for the bootstrap file, each followed by a comma.
+func startMeshWith(t *testing.T, bootstrapFields string, options ...grpc.DialOption) *mesh {
 	m := &mesh{t: t, name: fmt.Sprint("service-", meshCount.Add(1)), snapshots: cache.NewSnapshotCache(false, cache.IDHash{}, nil)}
 	callbacks := server.CallbackFuncs{StreamRequestFunc: func(_ int64, request *discoverypb.DiscoveryRequest) error {
 		if detail := request.GetErrorDetail(); detail != nil {
@@ -56,8 +61,8 @@ func startMesh(t *testing.T, options ...grpc.DialOption) *mesh {
 	go func() { _ = controlPlane.Serve(listener) }()
 	t.Cleanup(controlPlane.Stop)
 
-	const bootstrap = `{"xds_servers":[{"server_uri":"passthrough:///%s","channel_creds":[{"type":"insecure"}]}],"node":{"id":%q}}`
-	builder, err := xds.NewXDSResolverWithConfigForTesting(fmt.Appendf(nil, bootstrap, listener.Addr(), meshNode))
+	const bootstrap = `{%s"xds_servers":[{"server_uri":"passthrough:///%s","channel_creds":[{"type":"insecure"}]}],"node":{"id":%q}}`
+	builder, err := xds.NewXDSResolverWithConfigForTesting(fmt.Appendf(nil, bootstrap, bootstrapFields, listener.Addr(), meshNode))
 	testkit.Must(t, err)
 	m.conn = testkit.Dial(t, "xds:///"+m.name, `{}`, append(options, grpc.WithResolvers(builder))...)
 	return m
