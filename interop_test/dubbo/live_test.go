@@ -40,6 +40,7 @@ func TestLiveDubbo(t *testing.T) {
 			{"idle pings", testIdlePings},
 			{"kinds of call", testKindsOfCall},
 			{"failure recipe", testFailureRecipe},
+			{"watchdog", testWatchdog},
 		} {
 			t.Run(scenario.name, func(t *testing.T) {
 				w := shared

@@ -60,6 +60,12 @@ func (j *JVM) Kill() {
 	j.process.Kill()
 }
 
+// Freeze stops the process until thaw is called.
+func (j *JVM) Freeze(t *testing.T) (thaw func()) { return j.process.Freeze(t) }
+
+// Log returns all that the process has logged so far.
+func (j *JVM) Log() string { return j.process.Output() }
+
 // A command is Peer.Command in the Maven project.
 type command struct {
 	Application int               `json:"application"`
