@@ -202,6 +202,8 @@ func coldCaches(s *scene) {
 	s.note("a key costs %d times as much away from its owner", s.awayFactor)
 }
 
+func (s *scene) hasDeadlines() bool { return s.calls[0].deadline > 0 }
+
 func (s *scene) keysMayMove() bool { return len(s.lists) > 1 || s.overDNS }
 
 func (s *scene) at(when time.Duration, do func(*stage)) { s.events = append(s.events, event{when, do}) }

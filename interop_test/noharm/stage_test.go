@@ -33,6 +33,8 @@ type outcome struct {
 	lastError                    string
 }
 
+func (o outcome) lost() int { return o.failed + o.stranded }
+
 // A stage is one playing of a scene, with real gRPC clients and servers.
 type stage struct {
 	t       *testing.T
