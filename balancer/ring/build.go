@@ -74,7 +74,8 @@ func countPoints(members []Member, replicas int) (int, error) {
 	var points int64
 	for _, m := range members {
 		if m.Weight > MaxPoints/replicas {
-			return 0, fmt.Errorf("member %q has weight %d, which with %d replicas passes the limit of %d points", m.ID, m.Weight, replicas, MaxPoints)
+			return 0, fmt.Errorf("member %q has weight %d, which with %d replicas passes the limit of %d points",
+				m.ID, m.Weight, replicas, MaxPoints)
 		}
 		points += int64(m.Weight * replicas)
 	}

@@ -63,7 +63,8 @@ func retries(c *channel) *finding {
 	if !notable {
 		return nil
 	}
-	return warning(causeRetry, r.share(), fmt.Sprint(r, " were retries that went elsewhere after failing on their owner."), "").overIf(r.over)
+	summary := fmt.Sprint(r, " were retries that went elsewhere after failing on their owner.")
+	return warning(causeRetry, r.share(), summary, "").overIf(r.over)
 }
 
 func overflow(c *channel) *finding {

@@ -66,7 +66,7 @@ var stateChecks = []check{
 var trafficChecks = []check{
 	failingBackends, failingFleet, mendedBackends, pastOutage,
 	refusedWithoutKey, refusedForBadKey, refusedAims, callsWithoutKey, retries, overflow,
-	busyShards, explain(overload.hotKey), explain(overload.unevenKeys),
+	explain(overload.busyShards), explain(overload.hotKey), explain(overload.unevenKeys),
 	explain(overload.smallZone), explain(overload.lightOwner), explain(overload.lopsidedRing),
 }
 

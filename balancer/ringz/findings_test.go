@@ -19,7 +19,7 @@ import (
 func TestFailuresEverywhereComeBeforeAHotKey(t *testing.T) {
 	f := startFleet(t, `{"hotKeys":true}`, caches(5))
 	f.answerWith(codes.Internal, slices.Collect(maps.Keys(f.servers))...)
-	f.try(t, 2000, everyOther("celebrity"))
+	f.try(t, 3000, everyFifth("celebrity"))
 	wantFindings(t, "failing bad", "hotKey warn")
 	wantCause(t, causeFailing, "All calls are failing", "with code Internal")
 	if d := getChannel(t, "").Diagnosis; d.Remedy != "" || !strings.Contains(d.Also, `One hot key, "celebrity"`) {
@@ -134,7 +134,7 @@ func TestAThousandKeysOnFiveBackendsGetNoFalseRemedy(t *testing.T) {
 }
 
 func TestCallsThatLoseTheirKeyAreNamedAtTheirPresentRate(t *testing.T) {
-	for _, healthy := range []time.Duration{15 * time.Minute, 15*time.Minute + 3*time.Second} {
+	for _, healthy := range []time.Duration{2 * time.Minute, 15*time.Minute + 3*time.Second} {
 		onTheClock(t, `{}`, func(t *testing.T, f *timedFleet) {
 			f.runPicks(t, healthy, distinctKeys)
 			noKey := func(int) string { return "" }
@@ -238,4 +238,15 @@ func TestNamesARestingOwnerAndDoesNotBlameTheKeys(t *testing.T) {
 			t.Errorf("the backends that rest are %v", got)
 		}
 	})
+}
+
+func TestAHotKeyThatHasStoppedDoesNotHideTheNext(t *testing.T) {
+	m := newModelWith(t, `"hotKeys":true`, endpointsOf(caches(20)))
+	m.sendKeys(rand.New(rand.NewPCG(1, 2)), 9000, 1)
+	m.sendHotKey("earlier", 600, 10_000)
+	m.sendHotKey("present", 400, 10_000)
+	m.HotKeys[0].Stopped = true
+	if d := m.diagnose(); d.Over || !strings.Contains(d.Summary, `"present"`) {
+		t.Errorf("diagnosis is %+v, want the key that is still hot", d)
+	}
 }

@@ -80,18 +80,19 @@ func (c *channel) shareInShards() float64 {
 }
 
 // busyShards has no remedy, since shards are meant to keep a tenant's load on a few backends.
-func busyShards(c *channel) *finding {
-	overloads := slices.DeleteFunc(slices.Clone(c.overloads), func(o overload) bool { return !o.mayBeFromShards() })
-	if len(overloads) == 0 {
+func (o overload) busyShards() *finding {
+	if !o.mayBeFromShards() {
 		return nil
 	}
 	excess := 0.0
-	for _, o := range overloads {
-		excess += o.excess()
+	for _, other := range o.c.overloads {
+		if other.mayBeFromShards() {
+			excess += other.excess()
+		}
 	}
 	summary := fmt.Sprintf("%s of recent attempts were calls in shards, which keep each tenant on a few backends. %s.",
-		percent(c.shareInShards()), overloads[0].timesFair())
-	return warning(causeShards, excess, summary, "").overIf(overloads[0].over)
+		percent(o.c.shareInShards()), o.timesFair())
+	return warning(causeShards, excess, summary, "")
 }
 
 // unevenKeys is for an excess of the backend's own keys that no one key or shard explains.
@@ -132,7 +133,8 @@ func (o overload) fewKeys(keys int) *finding {
 	if len(c.HotKeys) > 0 && c.HotKeys[0].Share >= nearlyAll {
 		remedy = fmt.Sprintf("Check that callers mean to send the key %s. %s", c.HotKeys[0].quoted(), remedy)
 	}
-	summary := fmt.Sprintf("There were too few %s, about %s for %s, so %s.", which, commas(keys), plural(len(c.Backends), "backend"), o.timesFair())
+	summary := fmt.Sprintf("There were too few %s, about %s for %s, so %s.",
+		which, commas(keys), plural(len(c.Backends), "backend"), o.timesFair())
 	return warning(causeFewKeys, o.got-o.planned, summary, remedy)
 }
 

@@ -58,7 +58,7 @@ type overload struct {
 	fair, planned, got float64
 }
 
-// findOverloads returns the busiest first, and those that are over last.
+// findOverloads returns the busiest first.
 func findOverloads(c *channel) []overload {
 	calls := c.RecentPicks.routed()
 	overloaded := c.backendsThat(func(b backend) bool {
@@ -69,7 +69,7 @@ func findOverloads(c *channel) []overload {
 	}
 	fair := c.fairShares(picks.keyed)
 	plans, draining := c.plans(fair), len(c.Draining()) > 0
-	var present, past []overload
+	var overloads []overload
 	for _, b := range busiestFirst(overloaded) {
 		own := b.RecentPicks.Owner
 		if draining {
@@ -80,14 +80,10 @@ func findOverloads(c *channel) []overload {
 		if o.busiestKey() == nil {
 			o.plan = slices.MaxFunc(plans, func(p, q forecast.Plan) int { return cmp.Compare(p.Shares[b.index], q.Shares[b.index]) })
 		}
-		o.planned = o.plan.Shares[b.index]
-		if o.over = c.overloadHasEnded(b); o.over {
-			past = append(past, o)
-		} else {
-			present = append(present, o)
-		}
+		o.planned, o.over = o.plan.Shares[b.index], c.overloadHasEnded(b)
+		overloads = append(overloads, o)
 	}
-	return append(present, past...)
+	return overloads
 }
 
 // overloadHasEnded reports whether the backend's share of the latest attempts is ordinary, and lower by more than chance.
@@ -97,15 +93,17 @@ func (c *channel) overloadHasEnded(b backend) bool {
 	return share < unevenLoad*max(b.FairShare, b.RingShare) && differsBeyondChance(share, b.TrafficShare, float64(attempts), 1)
 }
 
-// explain makes a check that names the first overload for which a cause holds.
+// explain makes a check that names the busiest backend for which a cause still holds, or else one for which it did.
 func explain(cause func(overload) *finding) check {
-	return func(c *channel) *finding {
+	return func(c *channel) (past *finding) {
 		for _, o := range c.overloads {
-			if f := cause(o); f != nil {
-				return f.overIf(o.over)
+			f := cause(o)
+			if f != nil && !f.overIf(o.over).Over {
+				return f
 			}
+			past = cmp.Or(past, f)
 		}
-		return nil
+		return past
 	}
 }
 

@@ -50,7 +50,8 @@ func (o overload) lightOwner() *finding {
 			fair >= unevenLoad*o.plan.Shares[i] && fair*float64(o.plan.Owners) >= 1 {
 			summary := fmt.Sprintf("A key's %d owners share its calls equally, so %s cannot take what its weight calls for, and %s.",
 				o.plan.Owners, heavy.ID.Short(), o.timesFair())
-			return warning(causeUnevenOwners, o.plannedExcess(), summary, "Use weights that are closer together, more backends or fewer owners.")
+			const remedy = "Use weights that are closer together, more backends or fewer owners."
+			return warning(causeUnevenOwners, o.plannedExcess(), summary, remedy)
 		}
 	}
 	return nil

@@ -51,8 +51,8 @@ func nothingServes(c *channel) *finding {
 	if c.fleet.AnyServes() || !c.somethingTakesCalls() {
 		return nil
 	}
-	summary := fmt.Sprintf("Every backend is %s, so calls go to draining ones as a last resort.%s", conditionsOf(c.Backends), c.siblingNote())
-	return warning(causeUnavailable, 1, summary, "The resolver gives them that status. Check its source for a mistake.")
+	summary := fmt.Sprintf("Every backend is %s, so calls go to draining ones as a last resort.", conditionsOf(c.Backends))
+	return warning(causeUnavailable, 1, summary+c.siblingNote(), "The resolver gives them that status. Check its source for a mistake.")
 }
 
 // siblingNote is for an instance that takes no calls. The policy cannot see what kind of parent it has.
@@ -60,7 +60,8 @@ func (c *channel) siblingNote() string {
 	if c.readySibling == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" Channel %d is ready, in the same gRPC channel. If it is another priority of this cluster, calls go there.", c.readySibling)
+	const format = " Channel %d is ready, in the same gRPC channel. If it is another priority of this cluster, calls go there."
+	return fmt.Sprintf(format, c.readySibling)
 }
 
 // keysWithNowhereToGo finds calls that fail for backends that are down or draining, though others are up.
@@ -97,7 +98,8 @@ func backendsDown(c *channel) *finding {
 		return nil
 	}
 	if !slices.ContainsFunc(down, backend.hasShare) {
-		return warning(causeFailover, 0, c.areDown(down)+" while joining. No key fails over, but writes to next owners can fail.", downRemedy)
+		summary := c.areDown(down) + " while joining. No key fails over, but writes to next owners can fail."
+		return warning(causeFailover, 0, summary, downRemedy)
 	}
 	summary := fmt.Sprintf("%s, with %s of the ring.", c.areDown(down), percent(ringShareOf(down)))
 	// The counts do not tell an owner that is down from one that is draining.

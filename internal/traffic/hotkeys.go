@@ -29,7 +29,7 @@ const (
 	groupSize = 4
 )
 
-// A KeySummary tells, in about 150 kB, which keys are the busiest and how many
+// A KeySummary tells, in about 170 kB, which keys are the busiest and how many
 // differ. Recording never blocks or allocates. Its zero value is ready for use.
 type KeySummary struct {
 	distinct distinctCounter
