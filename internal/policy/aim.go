@@ -26,7 +26,7 @@ func (p *picker) pickAimed(info balancer.PickInfo, aim *rpc.Aim, record *rpc.Rec
 }
 
 func (p *picker) sendAimed(d *routing.Decision, record *rpc.Record) balancer.PickResult {
-	result := p.send(p.fleet.Default, d, nil)
+	result := p.send(p.fleet.Default, d)
 	result.Metadata = p.table.markedMetadata(d.Backend)
 	if record != nil && record.Observed {
 		result.Done = record.Add(p.newAttempt(d, "", nil), result.Done)

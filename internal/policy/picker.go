@@ -122,7 +122,7 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 	if p.hotKeys != nil && len(keyParts) > 0 {
 		p.recordKey(rule, values.Shard, &d, keyParts)
 	}
-	result := p.send(rule, &d, keyParts)
+	result := p.send(rule, &d)
 	if d.Reason.Diverted() || values.Shard != nil || tried != nil || isSecondCopy {
 		result.Metadata = p.table.markedMetadata(d.Backend)
 	}
@@ -161,7 +161,7 @@ func (p *picker) obstacleTo(d *routing.Decision, rule *routing.Rule, shard *rout
 }
 
 // send counts a pick that goes to a backend, and returns its result.
-func (p *picker) send(rule *routing.Rule, d *routing.Decision, _ []string) balancer.PickResult {
+func (p *picker) send(rule *routing.Rule, d *routing.Decision) balancer.PickResult {
 	data := &p.table.pickData[d.Backend]
 	data.Watch()
 	data.picks.Add(d.Reason)
