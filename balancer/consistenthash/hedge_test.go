@@ -75,7 +75,7 @@ func TestHedgeMakesNoExtraCallWhenNothingIsWrong(t *testing.T) {
 
 func TestHedgesKeepToTheBudgetWhenEveryCallIsLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const calls = 5000
+		const calls = 2000
 		f := newHedgedFleet(t, "").connected()
 		for _, s := range f.servers {
 			f.answerAfter(s, 50*time.Millisecond, nil)

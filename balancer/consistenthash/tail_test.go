@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/testkit/fakechannel"
 	"github.com/grpchash/grpchash/internal/testkit/memnet"
 	"github.com/grpchash/grpchash/resolver/attr"
 )
@@ -131,26 +133,49 @@ func (f *timedFleet) load(n int, gap time.Duration) tally {
 	return result
 }
 
-var threeOwners = testkit.ServiceConfig(`{"owners":3}`)
+// pickedLoad is load for a policy with no transport, which makes 10,000 calls quick.
+// Each call takes usualTime, but for those to one of the seven backends.
+func pickedLoad(t *testing.T, n int, gap, oddTime time.Duration, oddErr error) (toOdd int) {
+	c, addresses := newChannel(t, `{"owners":3}`), fakechannel.Addresses(7)
+	mustUpdate(t, c, addresses...)
+	for _, key := range testkit.Keys(n) {
+		pick := balancer.PickInfo{Ctx: consistenthash.WithKey(t.Context(), key), FullMethodName: fakechannel.Method}
+		result, err := c.State().Picker.Pick(pick)
+		testkit.Must(t, err)
+		took, info := usualTime, balancer.DoneInfo{BytesSent: true, BytesReceived: true}
+		if fakechannel.AddressOf(result) == addresses[0] {
+			toOdd++
+			took, info.Err = oddTime, oddErr
+		}
+		if gap == 0 {
+			time.Sleep(took)
+			result.Done(info)
+		} else {
+			time.AfterFunc(took, func() { result.Done(info) })
+			time.Sleep(gap)
+		}
+	}
+	return toOdd
+}
 
-func TestSlowOwnerIsAvoided(t *testing.T) {
+func TestSlowOrFailingOwnerIsAvoided(t *testing.T) {
 	for name, tc := range map[string]struct {
-		calls    int
-		gap      time.Duration
-		mostSlow int
+		calls     int
+		gap, took time.Duration
+		err       error
+		wantUnder int
 	}{
-		"1,000 a second":    {10_000, time.Millisecond, 99},
-		"one after another": {10_000, 0, 99},
-		"5 a second":        {1000, 200 * time.Millisecond, 29},
+		"slow, at 1,000 calls a second": {10_000, time.Millisecond, slowTime, nil, 100},
+		"slow, one call after another":  {10_000, 0, slowTime, nil, 100},
+		"slow, at 5 calls a second":     {2000, 200 * time.Millisecond, slowTime, nil, 60},
+		"unavailable at once":           {10_000, time.Millisecond, time.Microsecond, status.Error(codes.Unavailable, ""), 200},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				f := newTimedFleet(t, threeOwners).connected()
-				f.answerAfter(f.servers[1], slowTime, nil)
-				got := f.load(tc.calls, tc.gap)
-				t.Logf("%d of %d calls were slow", got.slow, tc.calls)
-				if got.slow > tc.mostSlow || got.failed > 0 {
-					t.Errorf("%d failed; want none, and at most %d slow", got.failed, tc.mostSlow)
+				got := pickedLoad(t, tc.calls, tc.gap, tc.took, tc.err)
+				t.Logf("it got %d of %d calls", got, tc.calls)
+				if got >= tc.wantUnder || got == 0 {
+					t.Errorf("want some, but under %d", tc.wantUnder)
 				}
 			})
 		})
@@ -160,7 +185,7 @@ func TestSlowOwnerIsAvoided(t *testing.T) {
 func TestRestingOwnerIsShownAndRegainsItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const gap = 10 * time.Millisecond
-		f := newTimedFleet(t, threeOwners).connected()
+		f := newTimedFleet(t, testkit.ServiceConfig(`{"owners":3}`)).connected()
 		slow := f.servers[1]
 		wantResting := func(want bool) {
 			t.Helper()
@@ -171,7 +196,9 @@ func TestRestingOwnerIsShownAndRegainsItsShare(t *testing.T) {
 			}
 		}
 		f.answerAfter(slow, slowTime, nil)
-		f.load(500, gap)
+		if got := f.load(500, gap); got.slow > 25 {
+			t.Errorf("%d of 500 calls were slow", got.slow)
+		}
 		wantResting(true)
 		testkit.Must(t, f.resolver.CC().UpdateState(resolver.State{Endpoints: f.list.Endpoints[1:]}))
 		wantResting(true)
@@ -184,18 +211,6 @@ func TestRestingOwnerIsShownAndRegainsItsShare(t *testing.T) {
 		t.Logf("from 2 s after its recovery, it answered %d of 1,000 calls", got)
 		if rests := f.snapshot().Events["owner_rests"]; got < 90 || rests != 1 {
 			t.Errorf("it rested %d times; want once, and then about a seventh of the calls", rests)
-		}
-	})
-}
-
-func TestOwnerThatFailsFastIsAvoided(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f := newTimedFleet(t, threeOwners).connected()
-		f.answerAfter(f.servers[1], 0, status.Error(codes.Unavailable, "broken"))
-		got := f.load(10_000, time.Millisecond)
-		t.Logf("%d of 10,000 calls failed", got.failed)
-		if got.failed >= 200 {
-			t.Error("want under 200")
 		}
 	})
 }
