@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpchash/grpchash/internal/choice"
 	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/rpc"
 )
@@ -25,7 +26,7 @@ var anyConfigHedges atomic.Bool
 type hedgedCall struct {
 	rpc.Hedge
 	first       *call
-	cancelFirst context.CancelFunc
+	cancelFirst context.CancelCauseFunc
 	second      *secondCopy // nil unless one was started
 }
 
@@ -52,8 +53,8 @@ func (c *call) invokeHedged(ctx context.Context, reply any, invoke grpc.UnaryInv
 		}
 	}()
 
-	firstCtx, cancelFirst := context.WithCancel(ctx)
-	defer cancelFirst()
+	firstCtx, cancelFirst := context.WithCancelCause(ctx)
+	defer cancelFirst(nil)
 	h := &hedgedCall{first: c, cancelFirst: cancelFirst}
 	kind := kindOf(reply) // Later, the first copy may be writing to it.
 	h.SendCopy = func() { h.startSecond(ctx, newSpareReply(kind, opts), invoke, opts) }
@@ -80,14 +81,14 @@ func (h *hedgedCall) startSecond(ctx context.Context, reply *spareReply, invoke 
 		defer close(s.ended)
 		defer func() {
 			if s.panicked = recover(); s.panicked != nil {
-				h.cancelFirst()
+				h.cancelFirst(nil)
 			}
 		}()
 		s.err = invoke(s.call.attach(ctx), first.Method, first.Request, reply.value, first.conn, opts...)
 		// A copy that reached no server has no answer, whatever its code.
 		if s.err == nil || status.Code(s.err) != codes.Unavailable && s.call.LastSent() != nil {
 			s.answered.Store(true)
-			h.cancelFirst()
+			h.cancelFirst(choice.ErrOvertaken)
 		} else {
 			h.NoteCopyFailed()
 		}

@@ -61,6 +61,18 @@ func TestHedgeHidesAFrozenServer(t *testing.T) {
 	}
 }
 
+// The delay is too short for a cancelled copy to count as slow by the clock.
+func TestOwnerThatLosesToHedgesRests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newTimedFleet(t, testkit.ServiceConfig(`{"owners":3,"hedge":{"delay":"4ms"}}`), consistenthash.DialOptions()...).connected()
+		f.answerAfter(f.servers[1], slowTime, nil)
+		got := f.load(300, 10*time.Millisecond)
+		if events := f.snapshot().Events; got.slow > 0 || events["owner_rests"] != 1 || events["hedges_sent"] > 15 {
+			t.Errorf("%d calls were slow, and the counts are %v", got.slow, events)
+		}
+	})
+}
+
 func TestHedgeMakesNoExtraCallWhenNothingIsWrong(t *testing.T) {
 	for _, fields := range []string{"", `,"owners":3`, `,"connect":"lazy"`} {
 		synctest.Test(t, func(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
+	"github.com/grpchash/grpchash/internal/choice"
+	"github.com/grpchash/grpchash/internal/traffic"
 )
 
 // Write sends each item to all of its key's owners and next owners, under the
@@ -51,6 +53,9 @@ func Write[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 // Read is [Write] for calls that give a result. Once every item is done or cannot
 // be, it cancels its other calls without waiting for them. It returns the results
 // of the calls that had succeeded, in no particular order, even with an error.
+//
+// If fullMethod has a hedge, Read at first leaves out the backends that its quorums can
+// do without. It calls them when the hedge's delay has passed, or a call has failed.
 func Read[T, R any](ctx context.Context, conn *grpc.ClientConn, fullMethod string, need int, items []T,
 	key func(T) string, call func(ctx context.Context, backend string, part []T) (R, error),
 ) ([]R, error) {
@@ -62,24 +67,42 @@ func Read[T, R any](ctx context.Context, conn *grpc.ClientConn, fullMethod strin
 	defer cancel()
 	q.runner.cancelOthers = cancel
 	resultOf := make(map[string]*R, len(q.open))
-	for backend, s := range q.open {
+	start := func(ctx context.Context, s *share) {
 		part, result := itemsAt(items, s.items), new(R)
-		resultOf[backend] = result
+		resultOf[s.backend] = result
 		q.runner.start(ctx, &s.job, func(ctx context.Context, _ *job) (err error) {
-			*result, err = call(ctx, backend, part)
+			*result, err = call(ctx, s.backend, part)
 			return err
 		})
 	}
+	q.reserve = q.holdInReserve(fullMethod, func(s *share) { start(ctx, s) })
+	firstCtx, cancelFirst := context.WithCancelCause(ctx)
+	defer cancelFirst(nil)
+	for _, s := range q.open {
+		start(firstCtx, s)
+	}
+
 	var results []R
-	err = q.await(func(backend string) { results = append(results, *resultOf[backend]) })
+	hedgesWon := 0
+	err = q.await(func(backend string) {
+		results = append(results, *resultOf[backend])
+		if q.reserve.isHedge(backend) {
+			hedgesWon++
+		}
+	})
+	if hedgesWon > 0 {
+		q.runner.count(traffic.HedgeWon, hedgesWon)
+		cancelFirst(choice.ErrOvertaken)
+	}
 	return results, err
 }
 
 // A quorum is one use of Write or Read.
 type quorum struct {
-	view   *consistenthash.View
-	runner *runner
-	open   map[string]*share // by backend, until its job has been collected
+	view    *consistenthash.View
+	runner  *runner
+	open    map[string]*share // by backend, until its job has been collected
+	reserve *reserve          // nil unless it is a hedged Read that has held backends back
 	// Each item has a count among its owners, and one among its next owners.
 	now, next []count
 	// unreported counts the copies that failed while their items made the quorum without them.
@@ -228,7 +251,7 @@ func (q *quorum) await(succeeded func(backend string)) error {
 
 // collect waits for a job to end, and counts it.
 func (q *quorum) collect() *job {
-	j := q.runner.next()
+	j := q.nextJob()
 	s := q.open[j.backend]
 	delete(q.open, j.backend)
 	tally(q.now, s.now, j.err)

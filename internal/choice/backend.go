@@ -35,8 +35,6 @@ type Backend struct {
 // IsResting reports whether calls avoid the backend when they have another owner.
 func (b *Backend) IsResting() bool { return b.bad.Load() >= badBeforeRest }
 
-// takeTrial reports whether a call should go to the resting backend. If not, it
-// counts the call as one that passed it.
 func (b *Backend) takeTrial(clock *clock) bool {
 	if b.passes.Load() < passesBeforeTrial {
 		b.passes.Add(1)

@@ -1,6 +1,8 @@
 package choice
 
 import (
+	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -20,12 +22,16 @@ const (
 	sampleOneIn = 16
 )
 
+// ErrOvertaken is the cause with which to cancel a call whose hedge has answered first.
+var ErrOvertaken = errors.New("the call's hedge answered first")
+
 // A call is one attempt that is under way. gRPC tells a pick's Done nothing of the
 // pick, so Done must be a closure. Calls are pooled with theirs, so that a pick does
 // not allocate.
 type call struct {
 	done func(balancer.DoneInfo) // the call's end method
 
+	ctx     context.Context
 	channel *Channel
 	backend *Backend
 	next    func(balancer.DoneInfo)
@@ -43,20 +49,21 @@ var calls sync.Pool
 
 // Begin counts a call to backend i as open. It returns the pick's Done, which must
 // be called at most once, and which calls next unless that is nil.
-func (c *Chooser) Begin(i int, method string, next func(balancer.DoneInfo)) (done func(balancer.DoneInfo)) {
+func (c *Chooser) Begin(i int, pick balancer.PickInfo, next func(balancer.DoneInfo)) (done func(balancer.DoneInfo)) {
 	begun, ok := calls.Get().(*call)
 	if !ok {
 		begun = new(call)
 		begun.done = begun.end
 	}
 	backend := c.Owners[i].Backend
-	begun.channel, begun.backend, begun.next, begun.second = c.Channel, backend, next, c.Channel.clock.second()
+	begun.ctx, begun.channel, begun.backend, begun.next = pick.Ctx, c.Channel, backend, next
+	begun.second = c.Channel.clock.second()
 
 	// Timing the first call of each second lets a quiet client learn quickly too.
 	isFirst := backend.open.add(begun.second)
 	begun.isSample = isFirst || rand.Uint32()%sampleOneIn == 0
 	if begun.isSample || backend.bad.Load() > 0 {
-		begun.median, begun.began = c.Channel.medians.of(method), c.Channel.clock.now()
+		begun.median, begun.began = c.Channel.medians.of(pick.FullMethodName), c.Channel.clock.now()
 	}
 	return begun.done
 }
@@ -67,7 +74,7 @@ func (c *call) end(info balancer.DoneInfo) {
 		c.judge(info)
 	}
 	next := c.next
-	c.channel, c.backend, c.next, c.median = nil, nil, nil, nil
+	c.ctx, c.channel, c.backend, c.next, c.median = nil, nil, nil, nil, nil
 	calls.Put(c)
 	if next != nil {
 		next(info)
@@ -81,12 +88,12 @@ func (c *call) judge(info balancer.DoneInfo) {
 		// gRPC threw the pick away.
 	case code == codes.DeadlineExceeded && c.median != nil && c.median.isEarly(took):
 		// The caller left no time for even a usual answer.
-	case c.channel.isFault(code):
+	case c.channel.isFault(code), code == codes.Canceled && errors.Is(context.Cause(c.ctx), ErrOvertaken):
 		c.backend.noteBadAnswer(c.channel)
 	case c.median == nil:
 		// An answer that was not timed may have been a slow one.
 	case code == codes.Canceled:
-		// A cancellation proves nothing, unless the answer was overdue by then, as when a hedge won.
+		// Any other cancellation proves nothing, unless the answer was overdue by then.
 		if !info.BytesReceived && c.median.isSlow(took) {
 			c.backend.noteBadAnswer(c.channel)
 		}

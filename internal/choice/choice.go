@@ -48,10 +48,10 @@ type Owner struct {
 func (c *Chooser) Choose(owners []int) int {
 	active := 0
 	for _, i := range owners {
-		if b := c.Owners[i]; !b.IsResting() {
+		if !c.Owners[i].IsResting() {
 			owners[active] = i
 			active++
-		} else if b.takeTrial(&c.Channel.clock) {
+		} else if c.TakeTrial(i) {
 			return i
 		}
 	}
@@ -64,6 +64,10 @@ func (c *Chooser) Choose(owners []int) int {
 		return c.lessBusy(drawTwo(owners[:active]))
 	}
 }
+
+// TakeTrial reports whether a call should go to backend i, which is resting. If not,
+// it counts the call as one that passed it.
+func (c *Chooser) TakeTrial(i int) bool { return c.Owners[i].takeTrial(&c.Channel.clock) }
 
 // drawTwo returns two different owners, in a random order.
 func drawTwo(owners []int) (first, second int) {

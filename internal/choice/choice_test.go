@@ -1,6 +1,7 @@
 package choice
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -10,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
+
+var somePick = balancer.PickInfo{Ctx: context.Background(), FullMethodName: "/a.B/C"}
 
 func newChooser(weights ...int64) *Chooser {
 	isFault := func(code codes.Code) bool { return code == codes.Unavailable || code == codes.DeadlineExceeded }
@@ -24,7 +27,7 @@ func newChooser(weights ...int64) *Chooser {
 func (c *Chooser) answer(i int, took time.Duration, code codes.Code) {
 	time.Sleep(time.Second)
 	synctest.Wait()
-	done := c.Begin(i, "/a.B/C", nil)
+	done := c.Begin(i, somePick, nil)
 	time.Sleep(took)
 	done(balancer.DoneInfo{BytesSent: true, Err: status.Error(code, "")})
 }
@@ -118,7 +121,7 @@ func TestOpenCallsCountByWeightUntilTheyAreOld(t *testing.T) {
 		c := newChooser(1, 4)
 		var ends []func(balancer.DoneInfo)
 		for _, i := range []int{0, 1, 1, 1} {
-			ends = append(ends, c.Begin(i, "/a.B/C", nil))
+			ends = append(ends, c.Begin(i, somePick, nil))
 		}
 		time.Sleep(1500 * time.Millisecond)
 		if got := c.shares(100); got[1] != 100 {
@@ -128,7 +131,7 @@ func TestOpenCallsCountByWeightUntilTheyAreOld(t *testing.T) {
 		if got := c.shares(100); got[0] == 0 || got[1] == 0 {
 			t.Errorf("when those calls are old, the shares are %v", got)
 		}
-		c.Begin(1, "/a.B/C", nil)
+		c.Begin(1, somePick, nil)
 		for _, end := range ends {
 			end(balancer.DoneInfo{})
 		}

@@ -139,7 +139,7 @@ func (s scene) run(t *testing.T, chooses bool) latencies {
 			took = append(took, end.at.Sub(now))
 		}
 		if chooses {
-			end.done = client.Chooser.Begin(server, method, nil)
+			end.done = client.Chooser.Begin(server, balancer.PickInfo{Ctx: t.Context(), FullMethodName: method}, nil)
 			heap.Push(&ends, end)
 		}
 	}
@@ -173,7 +173,7 @@ func (s scene) newClients(t *testing.T, chooses bool) (clients []*routing.Fleet)
 			fleet.Chooser.Owners = append(fleet.Chooser.Owners, choice.Owner{Backend: new(choice.Backend), Weight: int64(m.Weight)})
 		}
 		for n := range 3 * s.streams {
-			fleet.Chooser.Begin(n%3, "/a.B/Watch", nil)
+			fleet.Chooser.Begin(n%3, balancer.PickInfo{Ctx: t.Context(), FullMethodName: "/a.B/Watch"}, nil)
 		}
 	}
 	time.Sleep(2 * time.Second) // The streams are old when the calls begin.

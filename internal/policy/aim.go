@@ -22,7 +22,12 @@ func (p *picker) pickAimed(info balancer.PickInfo, aim *rpc.Aim, record *rpc.Rec
 	if err := p.obstacleTo(&d, p.fleet.Default, nil, info.FullMethodName, aim.Backend); err != nil {
 		return balancer.PickResult{}, err
 	}
-	return p.sendAimed(&d, record), nil
+	result := p.sendAimed(&d, record)
+	// A hedged fanout.Read chooses its backends by how they have answered.
+	if rule := p.fleet.ForMethod(info.FullMethodName); rule.Hedge.Delay > 0 && rule.Owners > 1 {
+		result.Done = p.fleet.Chooser.Begin(d.Backend, info, result.Done)
+	}
+	return result, nil
 }
 
 func (p *picker) sendAimed(d *routing.Decision, record *rpc.Record) balancer.PickResult {

@@ -3,6 +3,7 @@ package policy
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/codes"
@@ -75,6 +76,14 @@ func (p *picker) decideSecondCopy(d *routing.Decision, rule *routing.Rule, keyPa
 	p.fleet.Decide(d, rule, keyParts, &call)
 	canGo := d.Verdict == routing.Go || d.Verdict == routing.Wait && rule.IsLazy()
 	return canGo && d.Backend != routing.None && !isTaken(d.Backend)
+}
+
+// HedgeDelay returns the delay of a method's hedge, or zero if it has none.
+func (b *Balancer) HedgeDelay(method string) time.Duration {
+	if p := b.picker.Load(); p != nil {
+		return p.fleet.ForMethod(method).Hedge.Delay
+	}
+	return 0
 }
 
 // CountHedge counts a second copy that was sent in an attempt, and whether it won.

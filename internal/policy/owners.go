@@ -1,7 +1,12 @@
 package policy
 
 import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+
 	"github.com/grpchash/grpchash/internal/choice"
+	"github.com/grpchash/grpchash/internal/routing"
 	"github.com/grpchash/grpchash/internal/traffic"
 )
 
@@ -32,3 +37,46 @@ func (b *Balancer) chooserFor(next *table) *choice.Chooser {
 
 // isResting reports whether calls avoid backend i for its slow or failed answers.
 func (t *table) isResting(i int) bool { return t.chooser != nil && t.chooser.Owners[i].IsResting() }
+
+// A promise is how likely a backend is to answer soon. The greatest is the best.
+type promise int
+
+const (
+	notReady promise = iota
+	resting
+	ready
+	inOwnZone
+	dueForTrial // It must be called, or it would rest for ever.
+)
+
+// LeastPromisingFirst sorts backends, for a caller that will call only the last few. It
+// counts as a call that passes those which rest. Equal ones come in a random order.
+func (b *Balancer) LeastPromisingFirst(ids []string) []string {
+	p := b.picker.Load()
+	if p == nil {
+		return ids
+	}
+	promises := make(map[string]promise, len(ids))
+	for _, id := range ids {
+		promises[id] = p.promiseOf(p.fleet.IndexOf(id))
+	}
+	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(promises[a], promises[b]) })
+	return ids
+}
+
+func (p *picker) promiseOf(i int) promise {
+	switch zone := p.fleet.Default.Zone; {
+	case i == routing.None || p.fleet.State(i).Connection() != routing.Ready:
+		return notReady
+	case p.table.isResting(i):
+		if p.table.chooser.TakeTrial(i) {
+			return dueForTrial
+		}
+		return resting
+	case zone != "" && p.fleet.Members[i].Zone == zone:
+		return inOwnZone
+	default:
+		return ready
+	}
+}

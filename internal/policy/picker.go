@@ -127,7 +127,7 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		result.Metadata = p.table.markedMetadata(d.Backend)
 	}
 	if rule.Owners > 1 {
-		result.Done = p.fleet.Chooser.Begin(d.Backend, info.FullMethodName, result.Done)
+		result.Done = p.fleet.Chooser.Begin(d.Backend, info, result.Done)
 	}
 	if record != nil && (rule.RetryElsewhere || record.Observed || rule.Hedge.Delay > 0) {
 		attempt := p.newAttempt(&d, strings.Join(keyParts, ""), tried)
