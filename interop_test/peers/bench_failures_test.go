@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
 )
 
@@ -151,7 +152,10 @@ func BenchmarkFailures(b *testing.B) {
 			return func() { v.silent.Store(true) }
 		}, false},
 	}
-	clients := []client{ours.alone(), ringHash.alone(), ours.inRecipe(b), ringHash.inRecipe(b), authzed.alone()}
+	clients := []client{
+		ours.alone(), ringHash.alone(), ours.inRecipe(b), ringHash.inRecipe(b), authzed.alone(),
+		ours.configured(ours.label+", hedged", "{"+hedged+"}").alone(consistenthash.DialOptions()...),
+	}
 
 	header := []string{fmt.Sprintf("Failed calls of %d", faultSeconds*callsPerSecond)}
 	for _, c := range clients {

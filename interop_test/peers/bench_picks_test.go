@@ -57,7 +57,9 @@ func BenchmarkPicks(b *testing.B) {
 	row("Pick, `WithKey` and xxhash, 100 backends", withKey.with(xxHash), authzed, 100, 0)
 	row("Pick, 990 of 1000 down", ours, ringHash, 1000, 990)
 	row("Pick, all 1000 down", ours, ringHash, 1000, 1000)
-	row("Pick, `owners: 3`, `WithKey` and xxhash, 100 backends", withKey.with(xxHash).with(`"owners":3`),
+	// The choice among owners counts open calls, so its picks must end as real ones do.
+	threeOwners := answered.keyedBy(consistenthash.WithKey).with(xxHash).with(`"owners":3`)
+	row("Pick and its answer, `owners: 3`, `WithKey` and xxhash, 100 backends", threeOwners,
 		authzed.configured("authzed, `spread: 3`", `{"spread":3}`), 100, 0)
 
 	even := oursEven.with(xxHash)
