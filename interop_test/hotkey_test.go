@@ -154,7 +154,7 @@ func TestRemediesForAHotKey(t *testing.T) {
 	for _, r := range []hotKeyRemedy{
 		{name: "none", config: `{}`, names: 1, busiestOver: 3.3, busiestUnder: 4},
 		{name: "a cache in the client", config: `{}`, names: 1, clientCache: true, busiestUnder: 1.4},
-		{name: "three owners", config: `{"owners":3}`, names: 1, busiestUnder: 2.6},
+		{name: "three owners", config: `{"owners":3}`, names: 1, busiestUnder: 1.7},
 		{name: "sixteen names", config: `{}`, names: 16, busiestUnder: 1.9},
 		{name: "boundedLoad and ToOwners", config: bounded, names: 1, busiestUnder: 1.7, goesStale: true},
 		{name: "boundedLoad and ToAll", config: bounded, names: 1, toAll: true, busiestUnder: 1.7},

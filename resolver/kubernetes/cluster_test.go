@@ -21,8 +21,8 @@ import (
 
 const slicesPath = "/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices/"
 
-// A cluster is a real API server and its etcd. No controller runs, so the
-// tests write the slices.
+// A cluster is a real API server and its etcd. Most tests run no controller,
+// and write the slices themselves.
 type cluster struct {
 	admin   *rest.Config
 	client  *http.Client
@@ -124,6 +124,7 @@ func TestOnARealAPIServer(t *testing.T) {
 	t.Run("a terminating pod gets no new calls", c.testTerminatingPod)
 	t.Run("a hold keeps keys still through a rolling restart", c.testRollingRestart)
 	t.Run("a missing pod is forgotten after the hold", c.testHoldRunsOut)
+	t.Run("labels keep quorums whole while a StatefulSet is scaled", c.testScaling)
 	t.Run("a burst of changes is merged", c.testBurst)
 	t.Run("an unset serving condition means true", c.testServingUnset)
 	t.Run("a pod that lacks the port is left out", c.testPodWithoutThePort)
