@@ -3,6 +3,7 @@ package interop
 import (
 	"context"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/grpchash/grpchash/internal/testkit"
+	"github.com/grpchash/grpchash/internal/testkit/ringmodel"
 )
 
 var busyFleetWorkers = flag.Int("workers", 1, "how many workers each server of the busy fleet has")
@@ -26,28 +28,35 @@ type busyFleet struct {
 
 const busyFleetCallTime = 100 * time.Millisecond
 
-func (b busyFleet) startWorkers() {
-	model := modelOf(b.servers...)
-	for _, server := range b.servers {
+func (b busyFleet) start() {
+	var model ringmodel.Model
+	queue := grpc.MaxConcurrentStreams(uint32(4 * b.workers))
+	for i := range 8 {
+		address := fmt.Sprintf("server-%d:1", i)
 		pool := make(chan struct{}, b.workers)
-		server.OnCall(func(ctx context.Context) error {
-			cost := busyFleetCallTime
-			if model.Owner(metadata.ValueFromIncomingContext(ctx, "x-hash-arg")[0]) != server.Addr {
-				cost *= 5
-			}
+		// Every method waits for a worker, as on a server with one pool of threads.
+		work := func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			select {
 			case pool <- struct{}{}:
 				defer func() { <-pool }()
 			case <-ctx.Done():
-				return ctx.Err()
+				return nil, ctx.Err()
 			}
-			select {
-			case <-time.After(cost):
-			case <-b.t.Context().Done():
+			for _, key := range metadata.ValueFromIncomingContext(ctx, "x-hash-arg") {
+				cost := busyFleetCallTime
+				if model.Owner(key) != address {
+					cost *= 5
+				}
+				select {
+				case <-time.After(cost):
+				case <-b.t.Context().Done():
+				}
 			}
-			return nil
-		})
+			return handle(ctx, request)
+		}
+		b.servers = append(b.servers, b.Serve(b.t, address, grpc.UnaryInterceptor(work), noAcknowledgements, queue))
 	}
+	model = modelOf(b.servers...)
 }
 
 // run makes calls for a minute, at the usual rate times what load says, and counts those that fail.
@@ -79,12 +88,12 @@ func TestBusyFleetFailsNoMoreCallsThanWithNoWatchdog(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			failuresWith := func(config string) (calls int, failed int32) {
-				withFaults(t, 8, func(_ *testing.T, f *faultyFleet) {
+				withFaults(t, 0, func(_ *testing.T, f *faultyFleet) {
 					fleet := busyFleet{faultyFleet: f, workers: *busyFleetWorkers}
-					fleet.startWorkers()
+					fleet.start()
 					c := f.open(testkit.ServiceConfig(config))
 					for i := range tc.pausesEach * len(f.servers) {
-						time.AfterFunc(time.Duration(i+1)*3*time.Second, func() {
+						time.AfterFunc(time.Duration(i+1)*time.Second, func() {
 							time.AfterFunc(3*time.Second, f.Freeze(f.servers[i%len(f.servers)].Addr))
 						})
 					}
@@ -94,7 +103,7 @@ func TestBusyFleetFailsNoMoreCallsThanWithNoWatchdog(t *testing.T) {
 						}
 						return 1
 					})
-				}, noAcknowledgements)
+				})
 				return calls, failed
 			}
 			calls, without := failuresWith(`{"silenceTimeout":"0s"}`)
