@@ -137,17 +137,63 @@ func TestCallsThatNeverEndStayWithinTheServersLimit(t *testing.T) {
 	}, grpc.MaxConcurrentStreams(4))
 }
 
-// A grpc-go server stops reading a connection once handlers whose callers have gone
-// hold all its streams. That cannot be told from a dead connection.
-func TestServerThatStopsReadingEachConnectionGetsFew(t *testing.T) {
+// A grpc-go server stops reading a connection once handlers whose callers have gone hold all its streams.
+func TestHandlersThatOutlastTheirCallersStayWithinTheServersLimit(t *testing.T) {
+	for name, options := range map[string][]grpc.ServerOption{"usual windows": nil, "static windows": {noAcknowledgements}} {
+		t.Run(name, func(t *testing.T) {
+			withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
+				c := f.open(defaults)
+				var running, overLimit atomic.Int32
+				f.servers[0].OnCall(func(context.Context) error {
+					defer running.Add(-1)
+					if running.Add(1) > 4 {
+						overLimit.Add(1)
+					}
+					select {
+					case <-time.After(6 * time.Second):
+					case <-t.Context().Done():
+					}
+					return nil
+				})
+				load := workload{perSecond: 2, lasts: 5 * time.Minute, deadline: time.Second, keys: onlyKey}
+				if got := f.offer(c, load); got.offOwner > 0 || overLimit.Load() > 0 {
+					t.Errorf("%v; %d handlers began over the limit", got, overLimit.Load())
+				}
+				f.Freeze(f.victim)
+				load.lasts = 10 * time.Second
+				if got := f.offer(c, load); got.lastFailed > failingTime {
+					t.Errorf("once it froze: %v", got)
+				}
+			}, append(options, grpc.MaxConcurrentStreams(4))...)
+		})
+	}
+}
+
+// After 30 s such a connection cannot be told from a dead one.
+func TestServerThatNeverReadsAConnectionAgainGetsFew(t *testing.T) {
 	withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
 		c := f.open(defaults)
-		f.neverEnd()
+		running := f.neverEnd()
 		f.offer(c, workload{perSecond: 10, lasts: 25 * time.Second, deadline: 200 * time.Millisecond, keys: onlyKey})
-		soon := f.servers[0].Connections()
+		soon := running.Load()
 		got := f.offer(c, workload{perSecond: 1, lasts: 10 * time.Minute, deadline: 200 * time.Millisecond, keys: onlyKey})
-		if later := f.servers[0].Connections(); soon != 2 || later != 4 || got.lastFailed > time.Minute {
-			t.Errorf("%d connections, and later %d; %v", soon, later, got)
+		if connections := f.servers[0].Connections(); soon != 4 || connections != 4 || got.lastFailed > 3*time.Minute {
+			t.Errorf("%d handlers at first, and %d connections in the end; %v", soon, connections, got)
+		}
+	}, grpc.MaxConcurrentStreams(4))
+}
+
+func TestHalfOpenConnectionIsPassedInTimeLongAfterItsServerWasFull(t *testing.T) {
+	withFaults(t, 2, func(t *testing.T, f *faultyFleet) {
+		c := f.open(defaults)
+		f.slowDown(time.Hour)
+		load := workload{perSecond: 2, lasts: 10 * time.Second, deadline: time.Second, keys: onlyKey}
+		f.offer(c, load)
+		f.slowDown(time.Millisecond)
+		f.offer(c, workload{perSecond: 1, lasts: 3 * time.Minute, keys: onlyKey})
+		f.Forget(f.victim)
+		if got := f.offer(c, load); got.lastFailed > failingTime || got.offOwner > 0 {
+			t.Error(got)
 		}
 	}, grpc.MaxConcurrentStreams(4))
 }
@@ -254,7 +300,7 @@ func TestFarServerKeepsItsKeys(t *testing.T) {
 				pass(5 * time.Second)
 				got := f.offer(c, workload{perSecond: 2, lasts: 5 * time.Minute, deadline: tc.deadline, keys: onlyKey})
 				t.Logf("%+v, over %d connections", got, f.servers[0].Connections())
-				if got.lastOffOwner > 20*time.Second || f.servers[0].Connections() > 3 {
+				if got.lastOffOwner > 20*time.Second || f.servers[0].Connections() > 4 {
 					t.Fail()
 				}
 			})

@@ -62,6 +62,10 @@ func (s *Server) prepareSecondLocked() {
 	}
 }
 
+func (s *Server) hasAnsweringSpareLocked() bool {
+	return slices.ContainsFunc(s.aside, func(ch *child) bool { return ch.connection != nil && !ch.connection.isUnanswered() })
+}
+
 // chooseSecondLocked returns a child aside that has answered or is still connecting, or nil.
 func (s *Server) chooseSecondLocked() *child {
 	for _, ch := range slices.Clone(s.aside) {

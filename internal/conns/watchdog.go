@@ -29,7 +29,9 @@ type watchdog struct {
 	armed    atomic.Bool                   // whether the timer is set
 	objected atomic.Bool                   // the server must not be asked again
 
-	steps int // that have passed in silence; zero until the server has been asked
+	steps     int // that have passed in silence; zero until the server has been asked
+	fullness  fullness
+	fullUntil time.Time // until when this silence may only mean that the server is full
 }
 
 // setWatchStep reports whether the step has changed.
@@ -74,6 +76,7 @@ func (s *Server) watchLocked(wire *liveness.Conn) {
 		w.timer = time.AfterFunc(time.Hour, s.checkWatch)
 	}
 	w.wire.Store(wire)
+	w.fullness = fullness{}
 	s.endWatchLocked()
 }
 
@@ -108,6 +111,7 @@ func (s *Server) checkWatch() {
 		return
 	}
 	w.steps = 0
+	w.fullness.sample(wire)
 	began := time.Duration(s.handle.Load().watchBegan.Load())
 	if began == 0 {
 		return
@@ -117,7 +121,10 @@ func (s *Server) checkWatch() {
 		return
 	}
 	wire.Ask()
-	w.steps = stepsBeforeAsking
+	w.steps, w.fullUntil = stepsBeforeAsking, time.Time{}
+	if w.fullness.mayBeFull(wire) {
+		w.fullUntil = time.Now().Add(giveUpAfter - stepsBeforeAsking*step)
+	}
 	w.arm(step)
 }
 
@@ -126,6 +133,9 @@ func (s *Server) countSilentStepLocked() {
 	w.steps++
 	if w.steps == stepsBeforeDialing {
 		s.prepareSecondLocked()
+	}
+	if w.steps == stepsInTimeout && time.Now().Before(w.fullUntil) && s.hasAnsweringSpareLocked() {
+		w.steps = stepsBeforeAsking // The server is alive. The spare is asked again, to see that it stays so.
 	}
 	if w.steps < stepsInTimeout {
 		w.arm(s.pool.step())

@@ -16,6 +16,9 @@ type Conn struct {
 	askWaits   atomic.Bool // the SETTINGS frame of an Ask is yet to be written
 	everAsked  atomic.Bool
 
+	unfinished  atomic.Int64
+	streamLimit atomic.Uint32
+
 	// writeTurn is full while someone writes, and guards written. It is not a mutex,
 	// because a write can block, and waiting for a mutex stops a synctest clock.
 	writeTurn chan struct{}
@@ -45,6 +48,13 @@ func (c *Conn) Ask() {
 
 // Unanswered reports whether the peer has been asked, and has sent nothing since.
 func (c *Conn) Unanswered() bool { return c.unanswered.Load() }
+
+// Unfinished returns how many calls were ever sent that the peer has not finished with
+// trailers. Those are the calls that are open, and all that were cancelled or timed out.
+func (c *Conn) Unfinished() int64 { return c.unfinished.Load() }
+
+// StreamLimit returns the peer's limit on concurrent streams, or zero if it has set none.
+func (c *Conn) StreamLimit() int64 { return int64(c.streamLimit.Load()) }
 
 // Write writes p. If an Ask waits, its frame goes in at the first place where HTTP/2 allows one.
 func (c *Conn) Write(p []byte) (int, error) {
@@ -77,6 +87,9 @@ func (c *Conn) writeAndScan(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
 	for rest := p[:n]; len(rest) > 0; {
 		rest = rest[c.written.scanFrame(rest):]
+		if c.written.endedAFrame() && c.written.frameType() == typeHeaders {
+			c.unfinished.Add(1)
+		}
 	}
 	return n, err
 }
@@ -93,12 +106,22 @@ func (c *Conn) Read(p []byte) (int, error) {
 func (c *Conn) noteRead(p []byte) {
 	for len(p) > 0 {
 		p = p[c.read.scanFrame(p):]
-		if c.read.endedAnObjection() && c.everAsked.Load() {
-			c.observer.Objected()
+		if c.read.endedAFrame() {
+			c.noteFrameRead()
 		}
 	}
 	// The load spares most reads a write to shared memory.
 	c.observer.Heard(c, c.unanswered.Load() && c.unanswered.Swap(false))
+}
+
+func (c *Conn) noteFrameRead() {
+	if limit, found := c.read.streamLimit(); found {
+		c.streamLimit.Store(limit)
+	} else if c.read.isTrailers() {
+		c.unfinished.Add(-1)
+	} else if c.read.isObjection() && c.everAsked.Load() {
+		c.observer.Objected()
+	}
 }
 
 // SyscallConn lets channelz report the socket's options.

@@ -13,5 +13,5 @@
 // gRPC shows a connection only to its credentials. So [Bundle] makes credentials
 // that delegate to the channel's own and wrap the result, above any encryption.
 // The wrapper sees every byte. It therefore copies nothing, allocates nothing, and
-// looks only at the headers of frames.
+// looks at no more than the headers of frames, and the start of a SETTINGS or a GOAWAY.
 package liveness

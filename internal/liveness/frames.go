@@ -13,7 +13,11 @@ const (
 	typeGoAway       = 0x7
 	typeContinuation = 0x9
 
+	flagEndStream  = 0x1
 	flagEndHeaders = 0x4
+
+	settingLength               = 6
+	settingMaxConcurrentStreams = 0x3
 
 	codeEnhanceYourCalm = 0xb
 )
@@ -30,9 +34,9 @@ type frameScanner struct {
 	headerFilled int                // zero once the header is whole
 	remaining    int                // of the payload, or of the client's preface
 	sawFrame     bool
-	// goAway holds the start of a GOAWAY's payload: a stream ID, a code and debug data.
-	goAway       [8 + len(tooManyPings)]byte
-	goAwayFilled int
+	// kept holds the start of the payload of a SETTINGS or a GOAWAY.
+	kept       [8 * settingLength]byte
+	keptLength int
 }
 
 // scanFrame takes bytes from p up to the end of the present frame, and returns how
@@ -45,12 +49,12 @@ func (s *frameScanner) scanFrame(p []byte) int {
 		if s.headerFilled < headerLength {
 			return taken
 		}
-		s.headerFilled, s.goAwayFilled, s.sawFrame = 0, 0, true
+		s.headerFilled, s.keptLength, s.sawFrame = 0, 0, true
 		s.remaining = int(s.header[0])<<16 | int(s.header[1])<<8 | int(s.header[2])
 	}
 	payload := p[taken:min(len(p), taken+s.remaining)]
-	if s.frameType() == typeGoAway {
-		s.goAwayFilled += copy(s.goAway[s.goAwayFilled:], payload)
+	if s.frameType() == typeSettings || s.frameType() == typeGoAway {
+		s.keptLength += copy(s.kept[s.keptLength:], payload)
 	}
 	s.remaining -= len(payload)
 	return taken + len(payload)
@@ -76,9 +80,29 @@ func (s *frameScanner) allowsNewFrame() bool {
 	}
 }
 
-// endedAnObjection reports whether the latest bytes ended a GOAWAY that may blame our frames.
-func (s *frameScanner) endedAnObjection() bool {
-	return s.endedAFrame() && s.frameType() == typeGoAway && s.goAwayFilled >= 8 &&
-		binary.BigEndian.Uint32(s.goAway[4:]) == codeEnhanceYourCalm &&
-		string(s.goAway[8:s.goAwayFilled]) != tooManyPings
+// The rest describe a frame that has just ended.
+
+func (s *frameScanner) isTrailers() bool {
+	return s.frameType() == typeHeaders && s.header[4]&flagEndStream != 0
+}
+
+// isObjection reports whether the frame is a GOAWAY that may blame our frames. Its
+// payload is a stream ID, a code and debug data.
+func (s *frameScanner) isObjection() bool {
+	return s.frameType() == typeGoAway && s.keptLength >= 8 &&
+		binary.BigEndian.Uint32(s.kept[4:]) == codeEnhanceYourCalm &&
+		string(s.kept[8:s.keptLength]) != tooManyPings
+}
+
+// streamLimit returns the limit on concurrent streams, if the frame sets one.
+func (s *frameScanner) streamLimit() (limit uint32, found bool) {
+	if s.frameType() != typeSettings {
+		return 0, false
+	}
+	for rest := s.kept[:s.keptLength]; len(rest) >= settingLength; rest = rest[settingLength:] {
+		if binary.BigEndian.Uint16(rest) == settingMaxConcurrentStreams {
+			limit, found = binary.BigEndian.Uint32(rest[2:]), true
+		}
+	}
+	return limit, found
 }

@@ -186,6 +186,31 @@ func TestPeerThatWasNeverAskedDoesNotObject(t *testing.T) {
 	}
 }
 
+func TestStreamLimitAndUnfinishedCallsAreFollowed(t *testing.T) {
+	var sent, received bytes.Buffer
+	client, server := http2.NewFramer(&sent, nil), http2.NewFramer(&received, nil)
+	sent.WriteString(http2.ClientPreface)
+	_ = server.WriteSettings(http2.Setting{ID: http2.SettingMaxFrameSize, Val: 16384}, http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: 7})
+	_ = server.WriteSettingsAck()
+	for _, id := range []uint32{1, 3, 5} {
+		_ = client.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: []byte("request"), EndHeaders: true})
+		_ = client.WriteData(id, true, []byte("message"))
+		_ = server.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: []byte("reply"), EndHeaders: true, EndStream: id == 1})
+	}
+	_ = client.WriteRSTStream(3, http2.ErrCodeCancel)
+
+	c := newConn(new(bufferConn), new(recordingObserver))
+	for _, b := range sent.Bytes() {
+		_, _ = c.Write([]byte{b})
+	}
+	for _, b := range received.Bytes() {
+		c.noteRead([]byte{b})
+	}
+	if c.StreamLimit() != 7 || c.Unfinished() != 2 {
+		t.Errorf("the limit is %d, and %d calls are unfinished", c.StreamLimit(), c.Unfinished())
+	}
+}
+
 func TestReadsAndWritesAllocateNothing(t *testing.T) {
 	frames := clientFrames([]byte{2, 10, 13, 255})
 	c := newConn(new(bufferConn), new(recordingObserver))
