@@ -139,7 +139,7 @@ func testFailureRecipe(w world) {
 }
 
 // checkSlowCallsKeepTheirConnections makes a call to each provider that outlasts
-// silenceTimeout. Only an answer to the policy's probe, with any status, saves its connection.
+// silenceTimeout, which must not cost it its connection.
 func (w world) checkSlowCallsKeepTheirConnections(providers ...string) {
 	var dials atomic.Int64
 	conn := testkit.Dial(w.t, w.target(""), testkit.ServiceConfig(`{"silenceTimeout":"2.4s"}`),

@@ -18,6 +18,7 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/peer"
 
+	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/internal/testkit"
 )
 
@@ -26,7 +27,7 @@ const (
 	// in this one, their memory would hide part of any difference between the clients.
 	serverVariable = "GRPCHASH_BENCH_SERVER"
 
-	idleConnections = 500
+	idleConnections = 300
 	bulkMessages    = 512
 )
 
@@ -68,29 +69,51 @@ func compareConnections(b *testing.B, security string, addresses []string, creds
 		printRow(fmt.Sprintf("Time of a bulk %s, %s", direction.name, security), speed(costs[0]), speed(costs[1]), ratio)
 	}
 
-	const rounds = 5
-	var ownSizes, theirSizes []float64
-	for range rounds {
-		ownSizes = append(ownSizes, idleBytesEach(b, own, addresses))
-		theirSizes = append(theirSizes, idleBytesEach(b, theirs, addresses))
+	unwatched := ours.with(`"silenceTimeout":"0s"`).alone(grpc.WithTransportCredentials(creds))
+	sizes := medianFootprints(b, addresses, theirs, own, unwatched)
+	for i, label := range []string{"Heap and stacks for each idle connection, " + security, "The same with the watchdog off"} {
+		ownSize, theirSize := sizes[i+1], sizes[0]
+		ratio := (ownSize.heap + ownSize.stacks) / (theirSize.heap + theirSize.stacks)
+		printRow(label, ownSize.String(), theirSize.String(), fmt.Sprintf("%.2f", ratio))
 	}
-	ownSize, theirSize := slices.Sorted(slices.Values(ownSizes))[rounds/2], slices.Sorted(slices.Values(theirSizes))[rounds/2]
-	printRow("Memory for each idle connection, "+security,
-		fmt.Sprintf("%.1f kB", ownSize/1e3), fmt.Sprintf("%.1f kB", theirSize/1e3), fmt.Sprintf("%.2f", ownSize/theirSize))
 }
 
-// idleBytesEach returns the heap and stack that a channel holds for each backend once all have had a call.
-// That includes the backend's part of the ring.
-func idleBytesEach(b *testing.B, c client, addresses []string) float64 {
-	goroutines, before := runtime.NumGoroutine(), bytesInUse()
+// A footprint is memory in use, in bytes. The heap is much the same from run to run, and stacks are not.
+type footprint struct{ heap, stacks float64 }
+
+func (f footprint) String() string { return fmt.Sprintf("%.1f + %.1f kB", f.heap/1e3, f.stacks/1e3) }
+
+func medianFootprints(b *testing.B, addresses []string, clients ...client) (medians []footprint) {
+	const rounds = 7
+	heaps, stacks := make([][]float64, len(clients)), make([][]float64, len(clients))
+	for range rounds {
+		for i, c := range clients {
+			each := idleFootprint(b, c, addresses)
+			heaps[i], stacks[i] = append(heaps[i], each.heap), append(stacks[i], each.stacks)
+		}
+	}
+	for i := range clients {
+		slices.Sort(heaps[i])
+		slices.Sort(stacks[i])
+		medians = append(medians, footprint{heaps[i][rounds/2], stacks[i][rounds/2]})
+	}
+	return medians
+}
+
+// idleFootprint returns what a channel holds for each backend once all have had a call.
+// That includes the backend's counters and its part of the ring.
+func idleFootprint(b *testing.B, c client, addresses []string) footprint {
+	goroutines, before := runtime.NumGoroutine(), inUse()
 	conn := c.dial(b, addresses)
 	for i, called := 0, map[string]bool{}; len(called) < len(addresses); i++ {
+		// Keys in a header would stay in the connections' compression tables, and hashing takes more calls to reach all.
+		ctx := consistenthash.WithKey(b.Context(), fmt.Sprint(i))
 		var server peer.Peer
-		_, err := testpb.NewTestServiceClient(conn).EmptyCall(inHeader(b.Context(), fmt.Sprint(i)), &testpb.Empty{}, grpc.Peer(&server))
+		_, err := testpb.NewTestServiceClient(conn).EmptyCall(ctx, &testpb.Empty{}, grpc.Peer(&server))
 		testkit.Must(b, err)
 		called[server.Addr.String()] = true
 	}
-	after := bytesInUse()
+	after := inUse()
 	testkit.Must(b, conn.Close())
 	testkit.Eventually(b, "the channel's goroutines to end", func() error {
 		if left := runtime.NumGoroutine() - goroutines; left > 0 {
@@ -98,17 +121,18 @@ func idleBytesEach(b *testing.B, c client, addresses []string) float64 {
 		}
 		return nil
 	})
-	return (after - before) / float64(len(addresses))
+	n := float64(len(addresses))
+	return footprint{(after.heap - before.heap) / n, (after.stacks - before.stacks) / n}
 }
 
-func bytesInUse() float64 {
+func inUse() footprint {
 	// Pools take two collections to empty, and each halves a stack at most.
 	for range 4 {
 		runtime.GC()
 	}
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc + stats.StackInuse)
+	return footprint{float64(stats.HeapAlloc), float64(stats.StackInuse)}
 }
 
 func upload(ctx context.Context, service testpb.TestServiceClient) error {
