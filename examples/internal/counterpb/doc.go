@@ -1,0 +1,4 @@
+// Package counterpb is the code generated from counter.proto.
+package counterpb
+
+//go:generate sh generate.sh
