@@ -11,6 +11,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	for pkg, banned := range map[string][]string{
 		"balancer/ring":           {"google.golang.org/grpc"},
 		"balancer/consistenthash": {"prometheus", "zookeeper", "k8s.io", "kong", "grpc/xds", "testkit"},
+		"balancer/node":           {"prometheus", "zookeeper", "k8s.io", "kong", "grpc/xds", "testkit"},
 		"balancer/fanout":         {"prometheus", "zookeeper", "k8s.io", "kong", "grpc/xds", "testkit"},
 		"resolver/...":            {"consistenthash", "prometheus", "kong", "testkit"},
 	} {

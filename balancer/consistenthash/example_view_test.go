@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/experimental/balancer/weight"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/resolver/ringhash"
@@ -22,66 +21,36 @@ import (
 	"github.com/grpchash/grpchash/resolver/attr"
 )
 
-// Is this key mine?
+// Where do calls with this key go?
 func ExampleViewOf() {
 	nodes := startNodes(consistenthash.Config{}, "cache-0", "cache-1", "cache-2")
 	defer nodes.stop()
-	ctx, conn, self := context.Background(), nodes.conn, "cache-0"
+	ctx, conn := context.Background(), nodes.conn
 
 	view, err := consistenthash.ViewOf(ctx, conn)
 	if err != nil {
 		log.Fatal(err)
 	}
 	view = view.ForMethod("/shop.Cache/Get")
-	owns := slices.Contains(view.Owners("alice"), self) // up or down
-	serves := view.Route("alice").Backend == self       // where calls go now
+	owners := view.Owners("alice")         // up or down
+	backend := view.Route("alice").Backend // one that calls go to now
 
-	fmt.Println(owns, serves)
-	// Output: true true
+	fmt.Println(owners, backend)
+	// Output: [cache-0] cache-0
 }
 
-// A server forwards a call that is not its own, at most once.
+// An aimed call goes to its backend, whatever its key.
 func ExampleWithBackend() {
 	nodes := startNodes(consistenthash.Config{}, "cache-0", "cache-1", "cache-2")
 	defer nodes.stop()
-	conn, self := nodes.conn, "cache-1"
-	serveHere := func(_ context.Context, key string) error {
-		fmt.Println(key, "is served here")
-		return nil
-	}
-	callPeer := func(ctx context.Context, key string) error {
-		var route consistenthash.Route
-		_, err := healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{}, consistenthash.ReportRoute(&route))
-		fmt.Println(key, "is forwarded to", route.Backend)
-		return err
-	}
+	ctx := consistenthash.WithKey(context.Background(), "alice")
 
-	handle := func(ctx context.Context, key string) error {
-		view, err := consistenthash.ViewOf(ctx, conn)
-		if err != nil {
-			return err
-		}
-		backend := view.Route(key).Backend
-		forwarded := len(metadata.ValueFromIncomingContext(ctx, "x-forwarded-once")) > 0
-		switch {
-		case forwarded || backend == self:
-			return serveHere(ctx, key)
-		case backend == "":
-			return view.Err(key)
-		}
-		ctx = metadata.AppendToOutgoingContext(ctx, "x-forwarded-once", "1")
-		return callPeer(consistenthash.WithBackend(ctx, backend), key)
-	}
+	ctx = consistenthash.WithBackend(ctx, "cache-1")
 
-	fromPeer := metadata.NewIncomingContext(context.Background(), metadata.Pairs("x-forwarded-once", "1"))
-	for _, ctx := range []context.Context{context.Background(), fromPeer} {
-		if err := handle(ctx, "alice"); err != nil {
-			log.Fatal(err)
-		}
-	}
-	// Output:
-	// alice is forwarded to cache-0
-	// alice is served here
+	var route consistenthash.Route
+	_, err := healthpb.NewHealthClient(nodes.conn).Check(ctx, &healthpb.HealthCheckRequest{}, consistenthash.ReportRoute(&route))
+	fmt.Println(route.Backend, route.Reason, err)
+	// Output: cache-1 direct <nil>
 }
 
 // Calls stay in the client's zone. Each zone has a copy of every key, so the

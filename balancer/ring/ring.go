@@ -7,9 +7,7 @@
 // and the placement, never on the order of members or on earlier rings.
 //
 // It knows nothing of gRPC, nor of which members are up, so it cannot tell a
-// server whether to serve a key or forward it. When the owner is down, the
-// forwarded call fails over to the server that sent it, and loops. A server
-// should ask consistenthash.ViewOf, as docs/sharded-services.md shows.
+// server whether to serve a key or forward it. Package balancer/node does both.
 //
 // Methods that work with hashes name a member by its index in [Ring.Members].
 package ring
