@@ -48,7 +48,8 @@ func withDNS(t *testing.T, servers int, test func(*testing.T, *dnsFleet), option
 
 // open returns a second after the first lookup, so that each wait for a refresh spans one.
 func (f *dnsFleet) open(target, policyConfig string) *client {
-	c := &client{t: f.t, ClientConn: testkit.Dial(f.t, target, testkit.ServiceConfig(policyConfig), f.DialOption(), grpc.WithIdleTimeout(0))}
+	conn := testkit.Dial(f.t, target, testkit.ServiceConfig(policyConfig), f.DialOption(), grpc.WithIdleTimeout(0))
+	c := &client{t: f.t, ClientConn: conn}
 	c.Connect()
 	pass(time.Second)
 	return c
@@ -175,7 +176,8 @@ func TestRemovedRecordLeavesDespitePartialDNSAnswers(t *testing.T) {
 		for answers := 1; answers <= 10; answers++ {
 			pass(refresh)
 			if c.lists(stopped.Addr) || c.lists(stillUp.Addr) != (answers < 10) {
-				t.Fatalf("after %d answers, the stopped backend is listed: %v; the other: %v", answers, c.lists(stopped.Addr), c.lists(stillUp.Addr))
+				t.Fatalf("after %d answers, the stopped backend is listed: %v; the other: %v",
+					answers, c.lists(stopped.Addr), c.lists(stillUp.Addr))
 			}
 		}
 	})

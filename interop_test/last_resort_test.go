@@ -26,7 +26,8 @@ func TestDrainingBackendsTakeCallsWhileNoneServes(t *testing.T) {
 					t.Errorf("routes = %v\nwant %v", got, before)
 				}
 				channel.mustCall(t.Context())
-				if state, route := channel.GetState(), channel.view().Route("key"); state != connectivity.TransientFailure || route.Backend != s.ids[0] {
+				state, route := channel.GetState(), channel.view().Route("key")
+				if state != connectivity.TransientFailure || route.Backend != s.ids[0] {
 					t.Errorf("the channel is %v, and its view says %+v", state, route)
 				}
 				channel.wantWarning("calls go to the draining ones")

@@ -32,6 +32,8 @@ type scene struct {
 	streamLimit, workers int // of each server; zero for no limit
 	// awayFactor multiplies the cost of a call that misses its key's first owner, as a cold cache would.
 	awayFactor int
+	// stubborn says that handlers go on working after their callers have gone.
+	stubborn bool
 	// tokenWait is how long credentials take over a new token, every tokenLife.
 	tokenWait, tokenLife time.Duration
 
@@ -67,6 +69,7 @@ var ingredients = []func(*scene){
 	dnsFaults,
 	listChanges,
 	coldCaches,
+	stubbornHandlers,
 }
 
 func newScene(family, seed int, sameServers bool) *scene {
@@ -200,6 +203,11 @@ func listChanges(s *scene) {
 func coldCaches(s *scene) {
 	s.awayFactor = 5
 	s.note("a key costs %d times as much away from its owner", s.awayFactor)
+}
+
+func stubbornHandlers(s *scene) {
+	s.stubborn = true
+	s.note("handlers ignore their contexts")
 }
 
 func (s *scene) hasDeadlines() bool { return s.calls[0].deadline > 0 }

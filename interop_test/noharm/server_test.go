@@ -63,6 +63,11 @@ func (w *workshop) serveStream(server any, stream grpc.ServerStream, _ *grpc.Str
 }
 
 func (w *workshop) serveCall(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+	if w.stage.scene.stubborn {
+		// They end with the test, whose clock stops then.
+		headers, _ := metadata.FromIncomingContext(ctx)
+		ctx = metadata.NewIncomingContext(w.stage.t.Context(), headers)
+	}
 	err = w.withWorker(ctx, func() error {
 		if !sleep(ctx, w.costOf(ctx)) {
 			return status.FromContextError(ctx.Err()).Err()

@@ -70,7 +70,8 @@ func demandingName(name string) string {
 	return fmt.Sprintf(`,"transport_socket":{"name":"envoy.transport_sockets.tls","typed_config":{
 		"@type":"type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
 		"common_tls_context":{"tls_certificate_provider_instance":{"instance_name":"files"},
-			"validation_context":{"ca_certificate_provider_instance":{"instance_name":"files"},"match_subject_alt_names":[{"exact":%q}]}}}}`, name)
+			"validation_context":{"ca_certificate_provider_instance":{"instance_name":"files"},
+				"match_subject_alt_names":[{"exact":%q}]}}}}`, name)
 }
 
 func TestWatchdogWorksUnderXDSCredentialsAndKeepsThem(t *testing.T) {
