@@ -27,6 +27,7 @@ linters:
             - pkg: github.com/grpchash/grpchash/balancer/ringz
         siblings-and-routing-import-no-sibling-nor-the-policy:
           files:
+            - "${base-path}/internal/choice/**"
             - "${base-path}/internal/conns/**"
             - "${base-path}/internal/lbconfig/**"
             - "${base-path}/internal/membership/**"

@@ -78,7 +78,7 @@ api: $(APIDIFF)
 api-baseline: $(APIDIFF)
 	$(call each,$(PUBLIC_MODULES),GOFLAGS="$$(go env GOFLAGS) -trimpath" $(APIDIFF) -m -w $(baseline) $$(go list -m))
 
-BENCH ?= Picks Views Updates Balance WholeCalls Connections Failures
+BENCH ?= Picks Views Updates Balance WholeCalls Connections Tail Failures
 space := $() $()
 # With -v the name of the processor comes before the first table.
 bench:

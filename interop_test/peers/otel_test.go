@@ -33,6 +33,9 @@ func policyInstruments() *stats.MetricSet {
 		"grpc.lb.consistent_hash.diverted_picks",
 		"grpc.lb.consistent_hash.refused_picks",
 		"grpc.lb.consistent_hash.ring_changes",
+		"grpc.lb.consistent_hash.rested_owners",
+		"grpc.lb.consistent_hash.sent_hedges",
+		"grpc.lb.consistent_hash.winning_hedges",
 	)
 }
 
@@ -55,10 +58,10 @@ func newMeter(t *testing.T, instruments *stats.MetricSet) *meter {
 	})}
 }
 
-func (m *meter) dial(config string, endpoints []resolver.Endpoint) (*grpc.ClientConn, *manual.Resolver) {
+func (m *meter) dial(config string, endpoints []resolver.Endpoint, options ...grpc.DialOption) (*grpc.ClientConn, *manual.Resolver) {
 	r := manual.NewBuilderWithScheme("metered")
 	r.InitialState(resolver.State{Endpoints: endpoints})
-	conn := testkit.Dial(m.t, meteredTarget, testkit.ServiceConfig(config), m.plugin, grpc.WithResolvers(r))
+	conn := testkit.Dial(m.t, meteredTarget, testkit.ServiceConfig(config), append(options, m.plugin, grpc.WithResolvers(r))...)
 	conn.Connect()
 	return conn, r
 }
@@ -201,4 +204,20 @@ func TestOpenTelemetryHearsNothingUntilAsked(t *testing.T) {
 	if got := m.read(); len(got) > 0 {
 		t.Errorf("got %v", got)
 	}
+}
+
+func TestOpenTelemetryHearsOfHedgesAndRests(t *testing.T) {
+	servers, m := testkit.StartServers(t, 2), newMeter(t, policyInstruments())
+	// Calls go first to the server in the client's zone, which never answers.
+	endpoints := meteredEndpoints(servers)
+	endpoints[0] = attr.SetZone(endpoints[0], "near")
+	servers[0].OnCall(func(ctx context.Context) error {
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	conn, _ := m.dial(`{"owners":2,"zone":"near","hedge":{"delay":"10ms"}}`, endpoints, consistenthash.DialOptions()...)
+	m.await(readings{"backend_states state=ready": 2, "ring_changes": 1})
+	_, err := testkit.Routes(t.Context(), conn, testkit.Keys(3))
+	testkit.Must(t, err)
+	m.await(readings{"backend_states state=ready": 2, "ring_changes": 1, "sent_hedges": 3, "winning_hedges": 3, "rested_owners": 1})
 }
