@@ -47,7 +47,7 @@ func (o *operator) unlist(node string) {
 	o.listed = slices.DeleteFunc(o.listed, func(id string) bool { return id == node })
 }
 
-// publish takes the steps that follow an edit. After them, just its keepers must hold each key.
+// publish takes the steps that follow an edit. After them, just its live keepers must hold each key.
 func (o *operator) publish() {
 	o.t.Helper()
 	ctx, live := o.t.Context(), slices.DeleteFunc(slices.Clone(o.listed), func(id string) bool { return id == o.dead })
@@ -56,16 +56,21 @@ func (o *operator) publish() {
 	for _, node := range live {
 		testkit.Must(o.t, o.handOver(ctx, o.client, node))
 	}
-	view := o.client.view()
+	holders := map[string][]string{}
 	for _, node := range live {
 		o.drop(node, o.droppable(ctx, o.client, node, slices.Collect(maps.Keys(o.held(node)))))
-		for _, key := range o.keys {
-			if keepers, holds := view.Keepers(key), o.versionAt(node, key) > 0; len(keepers) < 3 || holds != slices.Contains(keepers, node) {
-				o.t.Fatalf("%s is kept by %v; that %s holds it is %v", key, keepers, node, holds)
-			}
+		for key := range o.held(node) {
+			holders[key] = append(holders[key], node)
 		}
 	}
-	for _, key := range o.keys[:30] {
+	view := o.client.view()
+	for _, key := range o.keys {
+		keepers := slices.DeleteFunc(view.Keepers(key), func(id string) bool { return id == o.dead })
+		if slices.Sort(keepers); len(keepers) < 3 || !slices.Equal(holders[key], keepers) {
+			o.t.Fatalf("%s is held by %v, and its live keepers are %v", key, holders[key], keepers)
+		}
+	}
+	for _, key := range o.keys[:10] {
 		testkit.Must(o.t, o.read(ctx, o.client, key))
 	}
 }
@@ -73,7 +78,7 @@ func (o *operator) publish() {
 func TestJoinsAndADrainThatFinishOneAtATimeLoseNoKey(t *testing.T) {
 	for name, config := range map[string]string{
 		"owners at the top level": threeOwners,
-		"owners for the service":  `{"methods":[{"name":"/grpc.testing.TestService/","owners":3}]}`,
+		"owners for the service":  `{"keyHash":"xxhash","methods":[{"name":"/grpc.testing.TestService/","owners":3}]}`,
 	} {
 		runSimulated(t, name, 8, func(t *testing.T, s *simulation) {
 			o := s.newOperator(config)

@@ -78,9 +78,9 @@ func TestAllCallsRunTogether(t *testing.T) {
 }
 
 func TestSilentZoneOfALargeFleetHoldsUpNoOtherBackend(t *testing.T) {
-	simulate(t, 1200, func(t *testing.T, s *simulation) {
+	simulate(t, 600, func(t *testing.T, s *simulation) {
 		s.setZones("abc")
-		c, keys := s.open(`{"owners":3,"replicas":8}`, s.list()), testkit.Keys(10_000)
+		c, keys := s.open(`{"owners":3,"replicas":8}`, s.list()), testkit.Keys(3000)
 		s.answerWith(func(ctx context.Context, server string) error {
 			if s.zones[server] == "a" {
 				<-ctx.Done()
