@@ -73,7 +73,7 @@ func newHistory(s *simulation, seed uint64, w weakness) *history {
 	}
 	h.keys, h.listed, h.spare = testkit.Keys(60), slices.Clone(nodes[:5]), nodes[5:]
 	h.shard = []int{0, 0, 3, 5}[h.random.IntN(4)]
-	config := fmt.Sprintf(`{"connect":"lazy","replicas":16,"keyHash":"xxhash","placement":%q,"methods":[{"name":%q,"owners":3}]}`,
+	config := fmt.Sprintf(`{"connect":"lazy","replicas":16,"placement":%q,"methods":[{"name":%q,"owners":3}]}`,
 		[]string{"dubbo", "even"}[h.random.IntN(2)], unaryMethod)
 	for i := range h.clients {
 		h.clients[i] = s.open(config, h.endpoints())
