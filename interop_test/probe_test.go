@@ -121,7 +121,7 @@ func TestViewIsNeverOlderThanACallThatWasMade(t *testing.T) {
 				server, err := testkit.Call(consistenthash.WithKey(t.Context(), "key"), c.ClientConn)
 				go func() {
 					if named := c.view().Route("key").Backend; err != nil || named != server {
-						checked <- fmt.Errorf("a call reached %q, and then the view named %s: %w", server, named, err)
+						checked <- fmt.Errorf("a call reached %q (%v), and then the view named %s", server, status.Code(err), named)
 					}
 					close(checked)
 				}()
@@ -158,4 +158,56 @@ func (c pausingConn) UpdateState(state balancer.State) {
 	if pause := whilePublishing.Swap(nil); pause != nil {
 		(*pause)()
 	}
+}
+
+func TestInterceptedProbeLeavesNoFindingThatIsInDoubt(t *testing.T) {
+	for parent, leave := range map[string]func(*simulation, *client){
+		// The instance is not ready, so its parent may have left it.
+		"test_round_robin_second": func(s *simulation, _ *client) { s.kill(s.ids[:2]...) },
+		// The instance is ready, but a probe has met another policy since.
+		"test_round_robin_first": func(s *simulation, c *client) {
+			s.start(s.ids[0])
+			pass(40 * time.Second)
+			wantError(s.t, c.viewError(time.Second), codes.FailedPrecondition, "is not the policy in use")
+		},
+	} {
+		runSimulated(t, parent, 4, func(t *testing.T, s *simulation) {
+			s.setZones("aabb")
+			if parent == "test_round_robin_first" {
+				s.kill(s.ids[:2]...)
+			}
+			var refuses atomic.Bool
+			breaker := beforeStreams(func(ctx context.Context) (context.Context, error) {
+				if refuses.Load() {
+					return nil, status.Error(codes.ResourceExhausted, "the breaker is open")
+				}
+				return ctx, nil
+			})
+			c := dialWith(t, `{"loadBalancingConfig":[{"`+parent+`":{}}]}`, s.list(), s.DialOption(), breaker)
+			c.mustCall(t.Context())
+			s.warm(c)
+			leave(s, c)
+			refuses.Store(true)
+			wantError(t, c.viewError(time.Second), codes.ResourceExhausted)
+		})
+	}
+}
+
+// An interceptor that retries reads the deadline again.
+func TestProbeHasItsTrueDeadlineAgainWhenItEnds(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, s *simulation) {
+		var left time.Duration
+		reading := grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string,
+			next grpc.Streamer, opts ...grpc.CallOption,
+		) (grpc.ClientStream, error) {
+			stream, err := next(ctx, desc, cc, method, opts...)
+			deadline, _ := ctx.Deadline()
+			left = time.Until(deadline)
+			return stream, err
+		})
+		testkit.Must(t, dialWith(t, testkit.ServiceConfig(`{}`), s.list(), s.DialOption(), reading).viewError(time.Minute))
+		if left != time.Minute {
+			t.Errorf("the probe had %v left, want a minute", left)
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package fanout_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -310,4 +311,53 @@ func TestGracefulStopsUnderLoadLoseNoItem(t *testing.T) {
 			t.Errorf("%d items succeeded, and the servers have %d", items.Load(), len(l.servers))
 		}
 	}, fewStreams)
+}
+
+func TestRetryRoundLeavesMostOfAShortDeadlineToTheRetry(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		c := s.open(`{"retryElsewhere":true}`, s.list())
+		s.answerWith(func(ctx context.Context, server string) error {
+			if server == s.ids[2] {
+				<-ctx.Done()
+			}
+			return cmp.Or(ctx.Err(), refusing(codes.Unavailable, s.ids[0])(ctx, server))
+		})
+		r := batch{keys: append([]string{"key"}, sampleKeys...)}.send(testkit.Within(t, 200*time.Millisecond), c)
+		if r.server["key"] != s.ids[1] {
+			t.Errorf("the key reached %q: %v", r.server["key"], r.failed["key"])
+		}
+	})
+}
+
+func TestRetryGoesStraightToWhereTheLatestListSays(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		c := s.open(`{"retryElsewhere":true}`, s.list())
+		var aims []string
+		testkit.Must(t, fanout.ByKey(t.Context(), c.ClientConn, unaryMethod, []string{"key"}, sameKey, func(ctx context.Context, _ []string) error {
+			backend, _ := consistenthash.BackendFromContext(ctx)
+			if aims = append(aims, backend); backend != s.ids[0] {
+				return c.callAimed(ctx, backend)
+			}
+			c.mustUpdate(s.list(s.at(0, 2)...)...)
+			return overloaded(ctx, backend)
+		}))
+		if !slices.Equal(aims, s.at(0, 2)) {
+			t.Errorf("the parts were aimed at %v, want %v", aims, s.at(0, 2))
+		}
+	})
+}
+
+func TestItemThatKillsItsBackendsHasFiveAttemptsUnderARetryPolicy(t *testing.T) {
+	simulate(t, 8, func(t *testing.T, s *simulation) {
+		c := s.warm(s.newChannel(`{}`, fiveAttempts, s.list()))
+		l := s.keepLedger(func(ctx context.Context, server string) error {
+			go s.servers[server].Kill()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		wantError(t, batch{keys: []string{"key"}}.send(t.Context(), c).err, codes.Unavailable)
+		if s.settle(); !slices.Equal(l.servers["key"], s.ids[:5]) {
+			t.Errorf("the item reached %v, want %v", l.servers["key"], s.ids[:5])
+		}
+	})
 }
