@@ -64,17 +64,21 @@ func TestEverySettingComesFromTheMostSpecificLevelThatHasIt(t *testing.T) {
 		valueUnder := func(levels [3]string) string {
 			return fmt.Sprint(reflect.Indirect(reflect.ValueOf(*ruleUnder(t, levels)).FieldByName(field.Name)))
 		}
-		alone := func(choice int) string { return valueUnder([3]string{fmt.Sprintf("%q:%s", name, values[choice])}) }
-		if alone(0) == alone(1) {
-			t.Errorf("%s is %s whether it is set to %s or %s", name, alone(0), values[0], values[1])
+		var alone [2]string
+		for choice, value := range values {
+			alone[choice] = valueUnder([3]string{fmt.Sprintf("%q:%s", name, value)})
 		}
+		if alone[0] == alone[1] {
+			t.Errorf("%s is %s whether it is set to %s or %s", name, alone[0], values[0], values[1])
+		}
+		byDefault := valueUnder([3]string{})
 		// Each level has the first value, the second or neither.
 		for combination := range 27 {
 			var levels [3]string
-			want := valueUnder(levels)
+			want := byDefault
 			for i, choice := range [3]int{combination % 3, combination / 3 % 3, combination / 9} {
 				if choice < 2 {
-					levels[i], want = fmt.Sprintf("%q:%s", name, values[choice]), alone(choice)
+					levels[i], want = fmt.Sprintf("%q:%s", name, values[choice]), alone[choice]
 				}
 			}
 			if got := valueUnder(levels); got != want {
