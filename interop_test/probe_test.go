@@ -89,12 +89,13 @@ func TestProbeThatMeetsNoPickerBlamesNoOtherPolicy(t *testing.T) {
 func TestInterceptedProbeIsRepeatedAndLeavesTheLastFindingForAMinute(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, s *simulation) {
 		var toRefuse atomic.Int32
-		c := dialWith(t, testkit.ServiceConfig(`{}`), s.list(), s.DialOption(), beforeStreams(func(ctx context.Context) (context.Context, error) {
-			if toRefuse.Add(-1) >= 0 {
-				return nil, status.Error(codes.ResourceExhausted, "the breaker is open")
-			}
-			return ctx, nil
-		}))
+		c := dialWith(t, testkit.ServiceConfig(`{}`), s.list(), s.DialOption(),
+			beforeStreams(func(ctx context.Context) (context.Context, error) {
+				if toRefuse.Add(-1) >= 0 {
+					return nil, status.Error(codes.ResourceExhausted, "the breaker is open")
+				}
+				return ctx, nil
+			}))
 		toRefuse.Store(9)
 		wantError(t, c.viewError(time.Second), codes.ResourceExhausted, "the breaker is open")
 		c.wantViewOf(s.ids...)

@@ -96,15 +96,16 @@ func TestBatchUnderWayFollowsItsParentToAnotherChild(t *testing.T) {
 			time.AfterFunc(time.Second/2, s.servers[id].Kill)
 		}
 		began := time.Now()
-		testkit.Must(t, fanout.ByKey(t.Context(), c.ClientConn, unaryMethod, sampleKeys, sameKey, func(ctx context.Context, part []string) error {
-			time.Sleep(time.Second - time.Since(began))
-			server, err := c.reach(ctx)
-			for _, key := range part {
-				if owner := c.view().Owners(key)[0]; err == nil && (server != owner || !slices.Contains(s.ids[2:], server)) {
-					t.Errorf("%s reached %s, want %s", key, server, owner)
+		testkit.Must(t, fanout.ByKey(t.Context(), c.ClientConn, unaryMethod, sampleKeys, sameKey,
+			func(ctx context.Context, part []string) error {
+				time.Sleep(time.Second - time.Since(began))
+				server, err := c.reach(ctx)
+				for _, key := range part {
+					if owner := c.view().Owners(key)[0]; err == nil && (server != owner || !slices.Contains(s.ids[2:], server)) {
+						t.Errorf("%s reached %s, want %s", key, server, owner)
+					}
 				}
-			}
-			return err
-		}))
+				return err
+			}))
 	})
 }

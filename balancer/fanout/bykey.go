@@ -50,7 +50,8 @@ func ByKey[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 	if err != nil {
 		return nothingCalled(err, indices(len(items)))
 	}
-	s := &sender{conn: conn, method: fullMethod, keys: keysOf(items, key), view: view, runner: newRunner(view, min(len(items), usualBackends))}
+	s := &sender{conn: conn, method: fullMethod, keys: keysOf(items, key), view: view}
+	s.runner = newRunner(view, min(len(items), usualBackends))
 	s.call = func(ctx context.Context, j *job) error { return call(ctx, itemsAt(items, j.items)) }
 	s.sendFirst(ctx)
 	s.finish(ctx)

@@ -333,14 +333,15 @@ func TestRetryGoesStraightToWhereTheLatestListSays(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, s *simulation) {
 		c := s.open(`{"retryElsewhere":true}`, s.list())
 		var aims []string
-		testkit.Must(t, fanout.ByKey(t.Context(), c.ClientConn, unaryMethod, []string{"key"}, sameKey, func(ctx context.Context, _ []string) error {
-			backend, _ := consistenthash.BackendFromContext(ctx)
-			if aims = append(aims, backend); backend != s.ids[0] {
-				return c.callAimed(ctx, backend)
-			}
-			c.mustUpdate(s.list(s.at(0, 2)...)...)
-			return overloaded(ctx, backend)
-		}))
+		testkit.Must(t, fanout.ByKey(t.Context(), c.ClientConn, unaryMethod, []string{"key"}, sameKey,
+			func(ctx context.Context, _ []string) error {
+				backend, _ := consistenthash.BackendFromContext(ctx)
+				if aims = append(aims, backend); backend != s.ids[0] {
+					return c.callAimed(ctx, backend)
+				}
+				c.mustUpdate(s.list(s.at(0, 2)...)...)
+				return overloaded(ctx, backend)
+			}))
 		if !slices.Equal(aims, s.at(0, 2)) {
 			t.Errorf("the parts were aimed at %v, want %v", aims, s.at(0, 2))
 		}

@@ -192,7 +192,8 @@ func TestLazyChannelDialsOnlyTheBackendsOfItsKeys(t *testing.T) {
 }
 
 func TestEveryItemIsAccountedForUnderChurnAndKills(t *testing.T) {
-	for _, config := range []string{`{}`, `{"retryElsewhere":true}`, `{"retryElsewhere":true,"owners":2,"failoverLimit":1,"connect":"lazy"}`} {
+	for _, config := range []string{`{}`, `{"retryElsewhere":true}`,
+		`{"retryElsewhere":true,"owners":2,"failoverLimit":1,"connect":"lazy"}`} {
 		runSimulated(t, config, 6, func(t *testing.T, s *simulation) {
 			c, random := s.open(config, s.list()), rand.New(rand.NewPCG(10, 11))
 			// Servers hold each call a while, so that faults fall inside batches.

@@ -80,7 +80,7 @@ func TestJoinsAndADrainThatFinishOneAtATimeLoseNoKey(t *testing.T) {
 		"owners at the top level": threeOwners,
 		"owners for the service":  `{"keyHash":"xxhash","methods":[{"name":"/grpc.testing.TestService/","owners":3}]}`,
 	} {
-		runSimulated(t, name, 8, func(t *testing.T, s *simulation) {
+		runSimulated(t, name, 8, func(_ *testing.T, s *simulation) {
 			o := s.newOperator(config)
 			o.list(attr.Joining, s.ids[5:]...)
 			o.list(attr.Draining, s.ids[0])
@@ -96,7 +96,7 @@ func TestJoinsAndADrainThatFinishOneAtATimeLoseNoKey(t *testing.T) {
 }
 
 func TestJoinThatIsAbandonedLeavesNoOwnerWithoutItsKeys(t *testing.T) {
-	simulate(t, 7, func(t *testing.T, s *simulation) {
+	simulate(t, 7, func(_ *testing.T, s *simulation) {
 		o := s.newOperator(threeOwners)
 		o.list(attr.Joining, s.ids[5:]...)
 		o.publish()
@@ -108,7 +108,7 @@ func TestJoinThatIsAbandonedLeavesNoOwnerWithoutItsKeys(t *testing.T) {
 }
 
 func TestDeadNodeCanBeRetired(t *testing.T) {
-	simulate(t, 5, func(t *testing.T, s *simulation) {
+	simulate(t, 5, func(_ *testing.T, s *simulation) {
 		o := s.newOperator(threeOwners)
 		o.dead = s.ids[0]
 		s.kill(o.dead)

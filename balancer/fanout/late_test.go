@@ -193,14 +193,15 @@ func TestLateCallKeepsItsItemsAndItsCallersValues(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, s *simulation) {
 		c, items, seen := s.open(threeOwners, s.list()), []string{"key"}, make(chan string, 1)
 		ctx := consistenthash.WithKey(t.Context(), "value")
-		testkit.Must(t, fanout.Write(ctx, c.ClientConn, unaryMethod, 2, items, sameKey, func(ctx context.Context, backend string, part []string) error {
-			if backend == s.ids[0] {
-				time.Sleep(time.Second)
-				value, _ := consistenthash.KeyFromContext(ctx)
-				seen <- part[0] + " " + value
-			}
-			return nil
-		}))
+		testkit.Must(t, fanout.Write(ctx, c.ClientConn, unaryMethod, 2, items, sameKey,
+			func(ctx context.Context, backend string, part []string) error {
+				if backend == s.ids[0] {
+					time.Sleep(time.Second)
+					value, _ := consistenthash.KeyFromContext(ctx)
+					seen <- part[0] + " " + value
+				}
+				return nil
+			}))
 		items[0] = "changed"
 		if got := <-seen; got != "key value" {
 			t.Errorf("the late call saw %q", got)

@@ -173,7 +173,8 @@ func TestQuorumThatCannotBeMetIsRefusedBeforeAnyCall(t *testing.T) {
 		code                   codes.Code
 		cause                  string
 	}{
-		"one backend":         {threeOwners, "key", 1, 0, 2, codes.FailedPrecondition, "need is 2, but the backends that can own a key number 1"},
+		"one backend": {threeOwners, "key", 1, 0, 2, codes.FailedPrecondition,
+			"need is 2, but the backends that can own a key number 1"},
 		"the others join":     {threeOwners, "key", 1, 3, 2, codes.FailedPrecondition, "number 1"},
 		"all join":            {threeOwners, "key", 0, 4, 2, codes.Unavailable, "all 4 backends are joining"},
 		"need is 0":           {threeOwners, "key", 4, 0, 0, codes.InvalidArgument, "need is 0"},

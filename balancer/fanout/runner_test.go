@@ -127,7 +127,8 @@ func TestByKeyAllocatesForPartsAndNotForItems(t *testing.T) {
 		conn := s.unreached(10, "")
 		keys := testkit.Keys(10_000)
 		allocations := testing.AllocsPerRun(5, func() {
-			if err := fanout.ByKey(t.Context(), conn, unaryMethod, keys, sameKey, func(context.Context, []string) error { return nil }); err != nil {
+			if err := fanout.ByKey(t.Context(), conn, unaryMethod, keys, sameKey,
+				func(context.Context, []string) error { return nil }); err != nil {
 				t.Error(err)
 			}
 		})

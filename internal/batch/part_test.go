@@ -27,7 +27,7 @@ func byName(key string, _ []string) Destination { return destinations[key] }
 // partOf makes a part whose keys name their destinations.
 func partOf(keys string) *Part {
 	p := &Part{Backend: "own", Keys: []string{"of another part"}}
-	for _, key := range strings.Fields(keys) {
+	for key := range strings.FieldsSeq(keys) {
 		p.Items, p.Keys = append(p.Items, len(p.Keys)), append(p.Keys, key)
 	}
 	return p
@@ -67,7 +67,7 @@ func TestPartIsRuledOnAsItsItemsWouldBe(t *testing.T) {
 			t.Errorf("%s: ruling %d, want %d", keys, got, want)
 		}
 		var wantMoves []string
-		for _, key := range strings.Fields(keys) {
+		for key := range strings.FieldsSeq(keys) {
 			if want == TurnAway {
 				wantMoves = append(wantMoves, destinations[key].Backend)
 			}
@@ -115,7 +115,7 @@ func TestItemsMoveOnlyIfNothingWasSentOrItsOnlyCallWasRetried(t *testing.T) {
 		"+a +b +a -a": "stay",
 	} {
 		p, calls := partOf("leaves"), map[byte]func() context.Context{'a': newCall(t), 'b': newCall(t)}
-		for _, event := range strings.Fields(history) {
+		for event := range strings.FieldsSeq(history) {
 			if attempt := calls[event[1]](); event[0] == '+' {
 				p.Sent(attempt)
 			} else {
