@@ -127,7 +127,8 @@ func registerNotes(s *server) {
 	s.grpc.RegisterService(&service, s)
 }
 
-func callNotes(ctx context.Context, conn *grpc.ClientConn, desc grpc.StreamDesc, text string, opts ...grpc.CallOption) (signedNote, error) {
+func callNotes(ctx context.Context, conn *grpc.ClientConn, desc grpc.StreamDesc, text string, opts ...grpc.CallOption,
+) (signedNote, error) {
 	var reply signedNote
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

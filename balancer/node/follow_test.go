@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 	_ "google.golang.org/grpc/balancer/weightedtarget"
 	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
 
 	"github.com/grpchash/grpchash/balancer/node"
 	"github.com/grpchash/grpchash/internal/testkit"
@@ -149,6 +151,31 @@ func TestHoldsOutlastAnInterceptorThatEndsTheProbe(t *testing.T) {
 		wantCause(t, "after a minute", held, nil)
 		if s.node.Close(); probes > 61 {
 			t.Errorf("there were %d probes in a minute", probes)
+		}
+	})
+}
+
+// Only the scheme is xDS's here. Under it, a call keeps the route that it began with.
+func TestProbeOnAnXDSTargetIsRenewedWithoutEndingHolds(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fleet) {
+		f.start(1)
+		var probes atomic.Int64
+		r := manual.NewBuilderWithScheme("xds")
+		r.InitialState(resolver.State{Endpoints: f.list})
+		conn := testkit.Dial(t, "xds:///fleet", testkit.ServiceConfig(`{}`), grpc.WithResolvers(r), f.network.DialOption(),
+			grpc.WithIdleTimeout(time.Second), grpc.WithStreamInterceptor(
+				func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption,
+				) (grpc.ClientStream, error) {
+					probes.Add(1)
+					return open(ctx, desc, conn, method, opts...)
+				}))
+		n := node.New(conn, "node-0")
+		defer n.Close()
+		held, release := n.Hold(t.Context(), "", "alice")
+		defer release()
+		time.Sleep(100 * time.Second)
+		if held.Err() != nil || probes.Load() != 4 {
+			t.Errorf("after %d probes, the hold has the cause %v", probes.Load(), context.Cause(held))
 		}
 	})
 }

@@ -155,7 +155,8 @@ func (f *fleet) newChannel(serviceConfig string, list []resolver.Endpoint, optio
 	}
 	options = append(slices.Clip(options), grpc.WithResolvers(c.resolver))
 	if f.network != nil {
-		options = append(options, f.network.DialOption(), grpc.WithReadBufferSize(memnet.BufferSize), grpc.WithWriteBufferSize(memnet.BufferSize))
+		options = append(options, f.network.DialOption(),
+			grpc.WithReadBufferSize(memnet.BufferSize), grpc.WithWriteBufferSize(memnet.BufferSize))
 	}
 	c.conn = testkit.Dial(f.t, fmt.Sprint("fleet:///", channels.Add(1)), serviceConfig, options...)
 	return c

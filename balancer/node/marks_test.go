@@ -12,10 +12,12 @@ import (
 	"google.golang.org/grpc/codes"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/status"
 
 	"github.com/grpchash/grpchash/balancer/consistenthash"
 	"github.com/grpchash/grpchash/balancer/node"
+	"github.com/grpchash/grpchash/internal/resolverinfo"
 	"github.com/grpchash/grpchash/internal/rpc"
 	"github.com/grpchash/grpchash/internal/testkit"
 	"github.com/grpchash/grpchash/resolver/attr"
@@ -61,6 +63,27 @@ func TestOrdinaryCallsOfThePolicyHaveNoMarkAndAreHeldWhereTheyLand(t *testing.T)
 			}
 		})
 	}
+}
+
+// A Dubbo provider's token is such metadata.
+func TestMarkedCallKeepsItsBackendsLatestMetadata(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fleet) {
+		var seen metadata.MD
+		f.onCall = func(ctx context.Context, _ *server) error {
+			seen, _ = metadata.FromIncomingContext(ctx)
+			return nil
+		}
+		f.start(1)
+		c := f.newChannel(testkit.ServiceConfig(`{}`), f.list)
+		c.conn.Connect()
+		for _, token := range []string{"first", "second"} {
+			c.setList([]resolver.Endpoint{resolverinfo.SetCallMetadata(f.list[0], metadata.Pairs("token", token))})
+			testkit.Must(t, kinds[0].on(consistenthash.WithBackend(t.Context(), "node-0"), c.conn).err)
+			if got := slices.Concat(seen["token"], seen[markHeader]); !slices.Equal(got, []string{token, rpc.MarkOf("node-0")}) {
+				t.Errorf("with the token %q, the server got %q", token, got)
+			}
+		}
+	})
 }
 
 // In each case the key is node-1's, and the client has its own reason to choose node-0.

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"google.golang.org/grpc/metadata"
@@ -14,14 +15,17 @@ import (
 // This file holds what the policy does for servers that use package node.
 
 // markedMetadata returns the metadata for a call that goes to backend i on purpose.
-// It is made once, when a pick first needs it.
-func (t *table) markedMetadata(i int) metadata.MD {
-	if md := t.marks[i].Load(); md != nil {
-		return *md
+func (t *table) markedMetadata(i int) metadata.MD { return t.marks[i] }
+
+// markFor returns that metadata for a member of the next table. Its index in t may be None.
+func (t *table) markFor(member *membership.Backend, index int) metadata.MD {
+	if index != routing.None && maps.EqualFunc(member.CallMetadata, t.members[index].CallMetadata, slices.Equal) {
+		return t.marks[index]
 	}
-	member := &t.members[i]
-	md := metadata.Join(member.CallMetadata, metadata.Pairs(rpc.RoutedToHeader, rpc.MarkOf(member.ID)))
-	t.marks[i].Store(&md)
+	md := metadata.MD{rpc.RoutedToHeader: {rpc.MarkOf(member.ID)}}
+	if member.CallMetadata != nil {
+		return metadata.Join(member.CallMetadata, md)
+	}
 	return md
 }
 

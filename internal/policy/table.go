@@ -22,7 +22,7 @@ type table struct {
 	slots    []slot
 	states   []atomic.Uint32 // each backend's routing.State
 	pickData []pickData
-	marks    []atomic.Pointer[metadata.MD] // a cache for markedMetadata
+	marks    []metadata.MD // made ahead, so that markedMetadata allocates nothing
 	// byServer finds a slot by its member's AddressSet. It leaves out those marked down.
 	byServer        map[string]int
 	hasCallMetadata bool
@@ -53,7 +53,7 @@ func newTable(p plan, pool *conns.Pool) *table {
 		slots:    make([]slot, n),
 		states:   make([]atomic.Uint32, n),
 		pickData: make([]pickData, n),
-		marks:    make([]atomic.Pointer[metadata.MD], n),
+		marks:    make([]metadata.MD, n),
 		byServer: make(map[string]int, n),
 	}
 }
@@ -65,7 +65,9 @@ func (t *table) next(p plan, counters *traffic.Pool) *table {
 	now := time.Now()
 	for i, member := range p.members {
 		s := &next.slots[i]
-		if old := t.layout.IndexOf(member.ID); old != routing.None {
+		old := t.layout.IndexOf(member.ID)
+		next.marks[i] = t.markFor(&p.members[i], old)
+		if old != routing.None {
 			s.joined, s.results = t.slots[old].joined, t.slots[old].results
 			next.pickData[i].picks = t.pickData[old].picks
 		} else {
