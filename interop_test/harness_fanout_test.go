@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/resolver"
 
 	"github.com/grpchash/grpchash/balancer/fanout"
-	"github.com/grpchash/grpchash/internal/testkit"
 )
 
 // Fan-out has its own tests. These helpers are for where it meets statuses, shards and parent policies.
@@ -17,12 +16,6 @@ import (
 const threeOwners = `{"owners":3}`
 
 func sameKey(key string) string { return key }
-
-// callAimed is a fan-out's call.
-func (c *client) callAimed(ctx context.Context, _ string) error {
-	_, err := testkit.Call(ctx, c.ClientConn)
-	return err
-}
 
 func mustNotCall(t *testing.T) func(context.Context, string) error {
 	return func(_ context.Context, backend string) error {
