@@ -13,8 +13,8 @@ import (
 // stops reading the connection until a handler returns. Calls must not move to a second
 // connection then, since the limit is for each connection, and they would get round it.
 type fullness struct {
-	// These are the connection's unfinished calls at two samples, of which the later was
-	// taken at sampledAt. Handlers from before the earlier are taken to have returned.
+	// These are the connection's abandoned calls at two samples, of which the later was taken
+	// at sampledAt. Handlers that were abandoned before the earlier are taken to have returned.
 	earlier, later int64
 	sampledAt      time.Time
 }
@@ -25,7 +25,7 @@ func (f *fullness) sample(wire *liveness.Conn) {
 	case f.sampledAt.IsZero():
 		f.sampledAt = time.Now()
 	case time.Since(f.sampledAt) >= longestHandler:
-		*f = fullness{earlier: f.later, later: wire.Unfinished(), sampledAt: time.Now()}
+		*f = fullness{earlier: f.later, later: wire.Abandoned(), sampledAt: time.Now()}
 	}
 }
 

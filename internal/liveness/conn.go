@@ -18,6 +18,7 @@ type Conn struct {
 
 	unfinished  atomic.Int64
 	streamLimit atomic.Uint32
+	open        openStreams // stays empty unless the peer has a limit
 
 	// writeTurn is full while someone writes, and guards written. It is not a mutex,
 	// because a write can block, and waiting for a mutex stops a synctest clock.
@@ -53,6 +54,10 @@ func (c *Conn) Unanswered() bool { return c.unanswered.Load() }
 // trailers. Those are the calls that are open, and all that were cancelled or timed out.
 func (c *Conn) Unfinished() int64 { return c.unfinished.Load() }
 
+// Abandoned returns how many of the unfinished calls are no longer open. It is only
+// meaningful if the peer has a limit on streams.
+func (c *Conn) Abandoned() int64 { return c.Unfinished() - c.open.count() }
+
 // StreamLimit returns the peer's limit on concurrent streams, or zero if it has set none.
 func (c *Conn) StreamLimit() int64 { return int64(c.streamLimit.Load()) }
 
@@ -61,14 +66,14 @@ func (c *Conn) Write(p []byte) (int, error) {
 	c.writeTurn <- struct{}{}
 	defer func() { <-c.writeTurn }()
 	if !c.askWaits.Load() {
-		return c.writeAndScan(p)
+		return c.scanAndWrite(p)
 	}
 
 	preview, split := c.written, 0
 	for split < len(p) && !preview.allowsNewFrame() {
 		split += preview.scanFrame(p[split:])
 	}
-	before, err := c.writeAndScan(p[:split])
+	before, err := c.scanAndWrite(p[:split])
 	if err != nil || !c.written.allowsNewFrame() {
 		return before, err
 	}
@@ -76,22 +81,35 @@ func (c *Conn) Write(p []byte) (int, error) {
 	if _, err := c.Conn.Write(emptySettings[:]); err != nil {
 		return before, err
 	}
-	after, err := c.writeAndScan(p[split:])
+	after, err := c.scanAndWrite(p[split:])
 	return before + after, err
 }
 
-func (c *Conn) writeAndScan(p []byte) (int, error) {
+func (c *Conn) scanAndWrite(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	n, err := c.Conn.Write(p)
-	for rest := p[:n]; len(rest) > 0; {
+	// The scan comes first, or a stream's end could be read before its start was noted.
+	// A write that fails ends the connection.
+	for rest := p; len(rest) > 0; {
 		rest = rest[c.written.scanFrame(rest):]
-		if c.written.endedAFrame() && c.written.frameType() == typeHeaders {
-			c.unfinished.Add(1)
+		if c.written.endedAFrame() {
+			c.noteFrameWritten()
 		}
 	}
-	return n, err
+	return c.Conn.Write(p)
+}
+
+func (c *Conn) noteFrameWritten() {
+	switch c.written.frameType() {
+	case typeHeaders:
+		c.unfinished.Add(1)
+		if c.StreamLimit() > 0 {
+			c.open.add(c.written.streamID())
+		}
+	case typeReset:
+		c.open.remove(c.written.streamID())
+	}
 }
 
 // Read reads into p, and tells the observer.
@@ -119,6 +137,9 @@ func (c *Conn) noteFrameRead() {
 		c.streamLimit.Store(limit)
 	} else if c.read.isTrailers() {
 		c.unfinished.Add(-1)
+		c.open.remove(c.read.streamID())
+	} else if c.read.frameType() == typeReset {
+		c.open.remove(c.read.streamID())
 	} else if c.read.isObjection() && c.everAsked.Load() {
 		c.observer.Objected()
 	}

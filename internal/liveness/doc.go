@@ -12,6 +12,6 @@
 //
 // gRPC shows a connection only to its credentials. So [Bundle] makes credentials
 // that delegate to the channel's own and wrap the result, above any encryption.
-// The wrapper sees every byte. It therefore copies nothing, allocates nothing, and
-// looks at no more than the headers of frames, and the start of a SETTINGS or a GOAWAY.
+// The wrapper sees every byte. It therefore copies nothing, allocates nothing for a read
+// or a write, and looks only at the headers of frames and the start of a SETTINGS or a GOAWAY.
 package liveness

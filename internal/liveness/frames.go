@@ -8,6 +8,7 @@ const (
 	headerLength        = 9
 
 	typeHeaders      = 0x1
+	typeReset        = 0x3
 	typeSettings     = 0x4
 	typePushPromise  = 0x5
 	typeGoAway       = 0x7
@@ -81,6 +82,8 @@ func (s *frameScanner) allowsNewFrame() bool {
 }
 
 // The rest describe a frame that has just ended.
+
+func (s *frameScanner) streamID() uint32 { return binary.BigEndian.Uint32(s.header[5:]) &^ (1 << 31) }
 
 func (s *frameScanner) isTrailers() bool {
 	return s.frameType() == typeHeaders && s.header[4]&flagEndStream != 0

@@ -211,6 +211,28 @@ func TestStreamLimitAndUnfinishedCallsAreFollowed(t *testing.T) {
 	}
 }
 
+func TestAStreamThatBothEndsEndIsAbandonedOnce(t *testing.T) {
+	var frames bytes.Buffer
+	framer := http2.NewFramer(&frames, nil)
+	c := newConn(new(bufferConn), new(recordingObserver))
+	send := func(error) { _, _ = frames.WriteTo(c) }
+	receive := func(error) { c.noteRead(frames.Next(frames.Len())) }
+	_, _ = c.Write([]byte(http2.ClientPreface))
+	receive(framer.WriteSettings(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: 7}))
+	for _, id := range []uint32{1, 3, 5, 7, 9, 11} {
+		send(framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, EndHeaders: true}))
+	}
+	send(framer.WriteRSTStream(3, http2.ErrCodeCancel))
+	receive(framer.WriteRSTStream(5, http2.ErrCodeCancel))
+	send(framer.WriteRSTStream(7, http2.ErrCodeCancel))
+	receive(framer.WriteRSTStream(7, http2.ErrCodeCancel))
+	receive(framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 9, EndHeaders: true, EndStream: true}))
+	send(framer.WriteRSTStream(9, http2.ErrCodeNo))
+	if c.Unfinished() != 5 || c.Abandoned() != 3 {
+		t.Errorf("%d calls are unfinished, and %d abandoned", c.Unfinished(), c.Abandoned())
+	}
+}
+
 func TestReadsAndWritesAllocateNothing(t *testing.T) {
 	frames := clientFrames([]byte{2, 10, 13, 255})
 	c := newConn(new(bufferConn), new(recordingObserver))
