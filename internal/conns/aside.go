@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 
 	"github.com/grpchash/grpchash/internal/liveness"
+	"github.com/grpchash/grpchash/internal/routing"
 )
 
 // A child that is aside has a connection that new calls do not use: one that went
@@ -64,6 +65,20 @@ func (s *Server) prepareSecondLocked() {
 
 func (s *Server) hasAnsweringSpareLocked() bool {
 	return slices.ContainsFunc(s.aside, func(ch *child) bool { return ch.connection != nil && !ch.connection.isUnanswered() })
+}
+
+func (s *Server) hasCurrentConnectionLocked() bool {
+	return s.current != nil && s.current.connection != nil
+}
+
+// askSparesLocked is for a server that takes no new connection. It may still serve
+// one that it has, and calls go to the first that answers.
+func (s *Server) askSparesLocked() {
+	for _, ch := range s.aside {
+		if c := ch.connection; c != nil && c.wire != nil && !s.watchdog.objected.Load() {
+			c.wire.Ask()
+		}
+	}
 }
 
 // chooseSecondLocked returns a child aside that has answered or is still connecting, or nil.
@@ -125,7 +140,7 @@ func (s *Server) asideAnsweredLocked(ch *child) {
 	c := ch.connection
 	goesBack := c.displaced && ch.state == connectivity.Ready
 	c.givenUp, c.displaced = false, false
-	if s.silence.underWay || goesBack {
+	if s.silence.underWay || goesBack || s.state == routing.Failed && !s.hasCurrentConnectionLocked() {
 		s.resumeLocked(ch)
 	}
 }

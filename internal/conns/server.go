@@ -112,8 +112,9 @@ func (s *Server) updateLocked(entry Entry) {
 	entry.Handle.takeOver(s)
 	if old := s.addresses.Load(); old == nil || !slices.EqualFunc(*old, entry.Addresses, sameAddress) {
 		s.addresses.Store(new(slices.Clone(entry.Addresses)))
-		if s.state != routing.Idle {
-			s.pool.toConnect = append(s.pool.toConnect, s.childrenLocked()...)
+		s.pool.toConnect = append(s.pool.toConnect, s.aside...)
+		if s.current != nil && s.state != routing.Idle {
+			s.pool.toConnect = append(s.pool.toConnect, s.current)
 		}
 	}
 	if !s.pool.rule.IsLazy() {

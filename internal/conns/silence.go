@@ -77,7 +77,7 @@ func (s *Server) holdsBackSecondLocked() bool {
 // putsOffFailureLocked reports whether it is too early to fail the server for err. A
 // failure on a connection that was greeted is the server's own word on its health.
 func (s *Server) putsOffFailureLocked(err error) bool {
-	if !s.silence.excuse.isSet() || s.current != nil && s.current.connection != nil {
+	if !s.silence.excuse.isSet() || s.hasCurrentConnectionLocked() {
 		return false
 	}
 	s.silence.failure = err

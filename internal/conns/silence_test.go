@@ -172,6 +172,25 @@ func TestCallsDoNotGoBackToAConnectionThatWasGivenUp(t *testing.T) {
 	})
 }
 
+func TestServerThatRefusesNewConnectionsIsReachedOverItsSpare(t *testing.T) {
+	for _, stall := range []time.Duration{2 * time.Second, giveUpAfter + time.Second} {
+		withReadyServer(t, func(t *testing.T, f *fixture, address string) {
+			resume := f.Stall(address)
+			f.callInVain(stall)
+			resume()
+			pass(time.Second)
+			f.Listen(t, address).Close()
+			inUse := 0
+			if stall > giveUpAfter {
+				inUse = 1
+			}
+			_ = f.connection(inUse).Conn.Close()
+			pass(time.Second)
+			testkit.Must(t, f.call())
+		})
+	}
+}
+
 func TestDeadSpareIsReplaced(t *testing.T) {
 	withReadyServer(t, func(t *testing.T, f *fixture, address string) {
 		time.AfterFunc(1200*time.Millisecond, f.Freeze(address))

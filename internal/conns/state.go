@@ -51,6 +51,9 @@ func (s *Server) onFailureLocked(err error) routing.State {
 	}
 	s.noteErrorLocked(err)
 	s.leaveWaveLocked()
+	if !s.hasCurrentConnectionLocked() {
+		s.askSparesLocked()
+	}
 	return routing.Failed
 }
 

@@ -144,6 +144,24 @@ func TestNewAttributesOfAnAddressGiveANewConnection(t *testing.T) {
 	})
 }
 
+func TestNewAttributesReachTheSpareOfAnIdleServer(t *testing.T) {
+	withReadyServer(t, func(t *testing.T, f *fixture, address string) {
+		resume := f.Stall(address)
+		f.callInVain(2 * time.Second)
+		resume()
+		f.rule.Connect = routing.ConnectLazy
+		f.list(f.servers...)
+		_ = f.connection(0).Conn.Close()
+		pass(time.Second)
+		f.wantOpen(false, true)
+		f.listEndpoints(resolver.Endpoint{Addresses: []resolver.Address{{Addr: address, Attributes: attributes.New("k", 1)}}})
+		if f.connection(1).closed.Err() == nil {
+			t.Error("the spare that has the old attributes is still open")
+		}
+		f.wantHistory(ready, idle)
+	})
+}
+
 // A goroutine that waited for pick_first's mutex would stop the clock, and hang this test.
 func TestClosingAStuckConnectionDoesNotStallTheChannel(t *testing.T) {
 	withFixture(t, 2, func(t *testing.T, f *fixture) {
