@@ -224,13 +224,12 @@ func TestServerThatLeavesDNSKeepsItsConnectionOnlyForAWhile(t *testing.T) {
 	})
 }
 
-func TestServerThatLeavesDNSAndStopsIsSoonLeftAlone(t *testing.T) {
+func TestServerThatLeavesDNSAndStopsIsNotDialledAgain(t *testing.T) {
 	withDNS(t, 2, func(t *testing.T, f *dnsFleet) {
 		c, leaver := f.open(dnstest.Target, `{}`), f.servers[1]
 		f.names.List(f.servers[0].Addr)
 		pass(refresh)
 		leaver.Drain()
-		pass(refresh)
 		successor := f.Serve(t, leaver.Addr)
 		pass(10 * time.Minute)
 		if successor.Connections() > 0 || c.GetState() != connectivity.Ready {

@@ -14,7 +14,7 @@
 //	InGrace     PastGrace   its grace runs out (grace.go)
 //	any         Ready       the child has connected, and is healthy if that is checked
 //	any         Failed      the child has failed or is unhealthy, or the server keeps hanging up
-//	Ready       InGrace     the connection has ended; on a lazy channel it goes to Idle
+//	Ready       InGrace     the connection has ended; if lazy or leaving, it goes to Idle
 //	Ready       InGrace     the connection has gone silent (watchdog.go)
 //	Failed      Idle        it has recovered, but a lazy channel has enough others
 //

@@ -18,6 +18,8 @@ type Entry struct {
 	Addresses []resolver.Address
 	// TakesKeys is false for a server that is joining or draining.
 	TakesKeys bool
+	// Leaving is for a server that is listed only to keep its connection. It goes idle when that ends.
+	Leaving bool
 	// Handle must not have been in an earlier list.
 	Handle   *Handle
 	Observer Observer

@@ -32,6 +32,7 @@ type Server struct {
 	// The pool's mutex guards the rest.
 	index     int // in the latest list, or routing.None
 	takesKeys bool
+	leaving   bool
 	state     routing.State    // with no flag
 	reported  Status           // the latest
 	subConn   balancer.SubConn // the latest that was ready
@@ -117,7 +118,8 @@ func (s *Server) updateLocked(entry Entry) {
 			s.pool.toConnect = append(s.pool.toConnect, s.current)
 		}
 	}
-	if !s.pool.rule.IsLazy() {
+	s.leaving = entry.Leaving
+	if !s.pool.rule.IsLazy() && !s.leaving {
 		s.dialIfIdleLocked()
 	}
 	s.reported = s.statusLocked()

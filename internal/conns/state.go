@@ -73,7 +73,8 @@ func (s *Server) onEndLocked() routing.State {
 	if s.current.watched != s.pool.watches() {
 		s.dropCurrentLocked() // The setting has changed, and a child's connections are all wrapped or none.
 	}
-	if s.state == routing.Ready && s.pool.rule.IsLazy() {
+	if s.leaving || s.state == routing.Ready && s.pool.rule.IsLazy() {
+		s.leaveWaveLocked()
 		return routing.Idle
 	}
 	s.dialLocked()

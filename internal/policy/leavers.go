@@ -52,7 +52,7 @@ func (all leavers) update(present, next *table) (entries []conns.Entry) {
 			next.slots[i].server = l.server
 			delete(all, addressSet)
 		} else {
-			entries = append(entries, conns.Entry{Server: l.server, Addresses: l.addresses, Handle: new(conns.Handle), Observer: l})
+			entries = append(entries, conns.Entry{Server: l.server, Addresses: l.addresses, Leaving: true, Handle: new(conns.Handle), Observer: l})
 		}
 	}
 	return entries
