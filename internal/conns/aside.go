@@ -140,6 +140,9 @@ func (s *Server) asideAnsweredLocked(ch *child) {
 	c := ch.connection
 	goesBack := c.displaced && ch.state == connectivity.Ready
 	c.givenUp, c.displaced = false, false
+	if !goesBack && s.returnsToFullLocked() {
+		return
+	}
 	if s.silence.underWay || goesBack || s.state == routing.Failed && !s.hasCurrentConnectionLocked() {
 		s.resumeLocked(ch)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/attributes"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/resolver"
@@ -20,6 +21,7 @@ type scene struct {
 	*fixture
 	random  *rand.Rand
 	server  *testkit.Server
+	options []grpc.ServerOption
 	address resolver.Address
 	// These are nil unless that fault is under way.
 	thaw, resume func()
@@ -29,9 +31,14 @@ type scene struct {
 func TestPoolStaysSoundAndRecoversAfterRandomFaults(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			withFixture(t, 1, func(t *testing.T, f *fixture) {
-				s := &scene{fixture: f, random: rand.New(rand.NewPCG(seed, 0)), server: f.servers[0]}
-				s.address.Addr, f.withoutHealthChecks = s.server.Addr, seed%2 == 0
+			withFixture(t, 0, func(t *testing.T, f *fixture) {
+				s := &scene{fixture: f, random: rand.New(rand.NewPCG(seed, 0)), address: resolver.Address{Addr: "server:1"}}
+				f.withoutHealthChecks = seed%2 == 0
+				if seed%3 == 0 {
+					s.options = append(s.options, grpc.MaxConcurrentStreams(2))
+				}
+				s.serve()
+				f.servers = append(f.servers, s.server)
 				s.relist()
 				for range 30 {
 					s.act()
@@ -53,6 +60,8 @@ func TestPoolStaysSoundAndRecoversAfterRandomFaults(t *testing.T) {
 func oneOf(s *scene, choices ...time.Duration) time.Duration {
 	return choices[s.random.IntN(len(choices))]
 }
+
+func (s *scene) serve() { s.server = s.Serve(s.t, s.address.Addr, s.options...) }
 
 func (s *scene) relist() {
 	s.listEndpoints(resolver.Endpoint{Addresses: []resolver.Address{s.address}})
@@ -81,7 +90,7 @@ func (s *scene) act() {
 		if s.isDown = !s.isDown; s.isDown {
 			s.server.Kill()
 		} else {
-			s.server = s.Serve(s.t, address)
+			s.serve()
 		}
 	case 8:
 		s.server.Health.SetServingStatus("", healthpb.HealthCheckResponse_NOT_SERVING)
@@ -150,7 +159,7 @@ func (s *scene) wantRecovery() {
 		}
 	}
 	if s.isDown {
-		s.server = s.Serve(s.t, s.address.Addr)
+		s.serve()
 	}
 	s.server.Health.Resume()
 	s.Delay(s.address.Addr, 0)

@@ -17,7 +17,8 @@ const failAfter = 20 * time.Second
 // ends in one of three ways:
 //
 //   - The first connection speaks. The server had only paused, and calls go back to it.
-//   - The second is ready. The first is probably dead, and no key has to move.
+//   - The second is ready. The first is probably dead, and no key has to move. But if
+//     the server may only be full (fullness.go), calls go back to the first.
 //   - The first ends. The server is then connecting, or has failed, like any other.
 //
 // Until then the server is frozen or cut off, and counts as connecting.
@@ -30,9 +31,6 @@ type silence struct {
 
 func (s *Server) beginSilenceLocked() {
 	first := s.current
-	if first.connection == nil {
-		return // It has just ended, as its child is about to report.
-	}
 	timeout := stepsInTimeout * s.pool.step()
 	unanswered := fmt.Errorf("the connection answered nothing for %v", timeout.Round(time.Millisecond))
 	s.noteErrorLocked(unanswered)

@@ -12,7 +12,9 @@ import (
 func (s *Server) followCurrentLocked() {
 	switch ch := s.current; ch.state {
 	case connectivity.Ready:
-		s.setStateLocked(s.onReadyLocked())
+		if !s.returnsToFullLocked() {
+			s.setStateLocked(s.onReadyLocked())
+		}
 	case connectivity.TransientFailure:
 		s.setStateLocked(s.onFailureLocked(ch.err))
 	case connectivity.Idle:

@@ -13,9 +13,10 @@ import (
 
 // A connection is one that the server has greeted, whatever its health. The pool's mutex guards it.
 type connection struct {
-	subConn balancer.SubConn
-	wire    *liveness.Conn // nil if it is not wrapped
-	number  uint64
+	subConn  balancer.SubConn
+	wire     *liveness.Conn // nil if it is not wrapped
+	number   uint64
+	fullness fullness
 
 	used      bool // calls have been sent on it
 	displaced bool // calls were moved off it because it went silent, and it has not spoken since

@@ -29,9 +29,7 @@ type watchdog struct {
 	armed    atomic.Bool                   // whether the timer is set
 	objected atomic.Bool                   // the server must not be asked again
 
-	steps     int // that have passed in silence; zero until the server has been asked
-	fullness  fullness
-	fullUntil time.Time // until when this silence may only mean that the server is full
+	steps int // that have passed in silence; zero until the server has been asked
 }
 
 // setWatchStep reports whether the step has changed.
@@ -76,7 +74,6 @@ func (s *Server) watchLocked(wire *liveness.Conn) {
 		w.timer = time.AfterFunc(time.Hour, s.checkWatch)
 	}
 	w.wire.Store(wire)
-	w.fullness = fullness{}
 	s.endWatchLocked()
 }
 
@@ -103,15 +100,16 @@ func (s *Server) checkWatch() {
 	// This comes first, so that a pick which starts a watch is either seen below or sets the timer.
 	w.armed.Store(false)
 	wire := w.wire.Load()
-	if wire == nil || step == 0 || w.objected.Load() {
+	if wire == nil || step == 0 || w.objected.Load() || !s.hasCurrentConnectionLocked() {
 		return
 	}
+	fullness := &s.current.connection.fullness
 	if w.steps > 0 && wire.Unanswered() {
 		s.countSilentStepLocked()
 		return
 	}
 	w.steps = 0
-	w.fullness.sample(wire)
+	fullness.sample(wire)
 	began := time.Duration(s.handle.Load().watchBegan.Load())
 	if began == 0 {
 		return
@@ -120,11 +118,11 @@ func (s *Server) checkWatch() {
 		w.arm(wait)
 		return
 	}
-	wire.Ask()
-	w.steps, w.fullUntil = stepsBeforeAsking, time.Time{}
-	if w.fullness.mayBeFull(wire) {
-		w.fullUntil = time.Now().Add(giveUpAfter - stepsBeforeAsking*step)
+	if !wire.Unanswered() {
+		fullness.judge(wire, giveUpAfter-stepsBeforeAsking*step)
 	}
+	wire.Ask()
+	w.steps = stepsBeforeAsking
 	w.arm(step)
 }
 
@@ -134,7 +132,7 @@ func (s *Server) countSilentStepLocked() {
 	if w.steps == stepsBeforeDialing {
 		s.prepareSecondLocked()
 	}
-	if w.steps == stepsInTimeout && time.Now().Before(w.fullUntil) && s.hasAnsweringSpareLocked() {
+	if w.steps == stepsInTimeout && s.current.connection.fullness.explainsSilence() && s.hasAnsweringSpareLocked() {
 		w.steps = stepsBeforeAsking // The server is alive. The spare is asked again, to see that it stays so.
 	}
 	if w.steps < stepsInTimeout {
