@@ -36,7 +36,7 @@ type Ring struct {
 	replicas  int
 	ringHash  *ringHash // nil under other placements
 
-	// Both need a pass over all points, which a rebuild should not pay for.
+	// These are computed on first use, since each needs a pass over all points, which would slow a rebuild.
 	shares      func() []float64
 	fingerprint func() string
 }
@@ -71,6 +71,7 @@ func (r *Ring) Find(hash uint32, accept func(member int) bool) int {
 	start := r.search(hash)
 	after, before := r.points[start:], r.points[:start]
 	if r.placement == Even {
+		// The first lap stops only at the points that this hash's sieve lets through.
 		sieve := sieveFor(hash)
 		if member := sieve.find(after, accept); member >= 0 {
 			return member
@@ -90,6 +91,7 @@ func (r *Ring) Find(hash uint32, accept func(member int) bool) int {
 		}
 	}
 	if r.ringHash != nil {
+		// Under ring_hash a light member may have no point. It still has a place in the order.
 		for _, member := range r.ringHash.pointless {
 			if accept(member) {
 				return member

@@ -5,19 +5,23 @@ package routing
 type Call struct {
 	// Tried reports whether an earlier attempt went to a backend. It may be nil.
 	Tried func(backend int) bool
-	// OutOfPatience passes backends that are connecting, even within their grace.
+	// OutOfPatience says that the call has no time left to wait for a backend that is
+	// connecting, so it passes even one that is within its grace.
 	OutOfPatience bool
 
-	// The rest is for those who ask without making a call.
+	// The next four are for views and others that ask where a call would go, without making one.
 
 	// InOrder takes the first of equally good owners, not one at random.
 	InOrder bool
 	// Prefers, if not nil, names an owner to take before any that is as good.
-	Prefers     func(backend int) bool
-	IgnoreLoad  bool
-	IdleIsReady bool // for a call with an owner
+	Prefers func(backend int) bool
+	// IgnoreLoad treats no backend as full.
+	IgnoreLoad bool
+	// IdleIsReady takes a backend that has not been dialled as if it were ready. It does
+	// not apply to a call that is spread over the whole fleet.
+	IdleIsReady bool
 
-	// The shard is a copy, since one that is pointed to would have to be on the heap.
+	// Confine sets the shard. It is copied, since a pointer here would move the caller's to the heap.
 	confined  bool
 	shard     Shard
 	shardLoad sharedLoad
@@ -30,7 +34,7 @@ func (c *Call) Confine(shard *Shard) {
 	}
 }
 
-// Decide routes a call by its key, which is given in parts. With none it has no key.
+// Decide routes a call by its key, which is keyParts joined. A call with no parts has no key.
 // It fills in d, because returning a struct this large would cost a pick as much
 // as its ring lookup.
 func (f *Fleet) Decide(d *Decision, r *Rule, keyParts []string, call *Call) {
@@ -86,6 +90,7 @@ func (f *Fleet) decideByHash(d *Decision, r *Rule, hash uint32, call *Call) {
 		f.chooseForKey(d, r, f.OwnersOf(r, nil, hash, &buffer), nil, call)
 		return
 	}
+	// Most calls have one owner that can take them, and need no search.
 	owner := r.ring.OwnerIndex(hash)
 	if f.obstacle(r, owner, f.State(owner), call) != 0 {
 		f.chooseForKey(d, r, []int{owner}, nil, call)

@@ -12,16 +12,17 @@ type State uint32
 
 // The states of a backend's connection.
 const (
-	ConnectingPastGrace State = iota // passed if another backend is ready
-	ConnectingInGrace                // its calls wait
+	ConnectingPastGrace State = iota // its calls go to another backend, if one is ready
+	ConnectingInGrace                // its calls wait for it; the grace is the time for which they do
 	Ready
-	Failed     // passed until it is ready again
+	Failed     // its calls go to another backend until it is ready again
 	Idle       // not connected until a call needs it
 	MarkedDown // by the resolver, and never dialled
 )
 
-// The flags beside a connection's state. Only aimed calls reach a backend that has one.
-// Draining backends have none while they are the last resort.
+// These flags are added to a connection's state. A backend that has one gets only aimed
+// calls, which are those that name it. When no backend has the status serving, the draining
+// ones are the last resort, so they take calls and do not have the flag.
 const (
 	Draining State = 8
 	Joining  State = 16
@@ -62,12 +63,13 @@ type Counts struct {
 	byState [Joining + Draining]int32
 	// lastResort is how many are draining but have no flag, because no backend serves.
 	lastResort int32
-	// The weight that shares the load: of backends that are ready, or idle and so
-	// would be if it came to them.
+	// sharingWeight is the total weight of the backends that share the load: those that are
+	// ready, and those that are idle and would be dialled if a call came to them.
+	// localSharingWeight is the part of it that is in the client's zone.
 	sharingWeight, localSharingWeight int64
 }
 
-// Add counts member i of l in, with n = 1, or out, with n = -1.
+// Add adds member i of l, in state s, to the counts if n is 1, and removes it if n is -1.
 func (c *Counts) Add(l *Layout, i int, s State, n int) {
 	c.byState[s] += int32(n)
 	if !l.anyServes && l.Members[i].Status == attr.Draining {
@@ -117,8 +119,9 @@ type Load interface {
 
 // A Fleet is a layout and the present state of its backends.
 //
-// States may move on while Counts stays as it was. Whoever changes them must
-// then have waiting calls decided again, which makes waiting always safe.
+// States is shared with the balancer and may change during a decision, while Counts is a
+// copy and does not. Whoever changes a state must then have waiting calls decided again.
+// So when the two disagree, a decision can safely tell the call to wait.
 type Fleet struct {
 	*Layout
 	// States holds each backend's [State], packed so that a walk past many failed
@@ -170,8 +173,9 @@ func (l FixedLoad) InFlightOn(backend int) int64 {
 	return l.Each[backend]
 }
 
-// atBound applies the bound of Mirrokni, Thorup and Zadimoghaddam, "Consistent
-// Hashing with Bounded Loads", counting the call being decided.
+// atBound reports whether backend i is full: one more call would take it past its share of
+// the calls in flight, times the rule's factor. This is the bound of Mirrokni, Thorup and
+// Zadimoghaddam, "Consistent Hashing with Bounded Loads".
 func (f *Fleet) atBound(r *Rule, i int, call *Call) bool {
 	inFlight := f.Load.InFlightOn(i)
 	if inFlight < int64(r.BoundedLoad.MinInFlight) {
@@ -183,7 +187,7 @@ func (f *Fleet) atBound(r *Rule, i int, call *Call) bool {
 	}
 	sharedBy := load.weight
 	if r.Owners > 1 && f.isLocal(i) {
-		// Calls that keep to one zone would make all its backends look overloaded.
+		// Calls prefer the client's zone. Measured against the whole fleet, every backend there would look full.
 		sharedBy = load.localWeight
 	}
 	return float64(inFlight)*float64(sharedBy) >= r.BoundedLoad.Factor*float64(load.inFlight+1)*float64(f.Members[i].Weight)

@@ -34,7 +34,7 @@ type Layout struct {
 	Rules   []Rule             // the top level's, then each method's
 	Default *Rule
 
-	// What any of the rules asks for. A bound on one method weighs the calls of all.
+	// These say what any of the rules asks for. If one method bounds load, the calls of all methods are counted.
 	BoundsLoad, RetriesElsewhere, Hedges bool
 	MostOwners                           int
 
@@ -42,8 +42,8 @@ type Layout struct {
 	Changing bool
 
 	anyServes     bool
-	present       int      // how many members the rings have
-	idHashes      []uint64 // of those
+	present       int      // how many members the rings have, which is all but those that are joining
+	idHashes      []uint64 // of the IDs of the rings' members
 	next          func() *Layout
 	byMethod      map[string]*Rule
 	weightThrough []int64 // the sum of the weights of members 0 to i
@@ -178,7 +178,7 @@ func (l *Layout) Fingerprint() string {
 	if l.MostOwners > 1 {
 		zoneOf, zones := rankZones(l.Members[:l.present])
 		fingerprint = digestOf(fmt.Sprint(fingerprint, l.MostOwners, zoneOf))
-		// Some releases fill the places after the first round in another way.
+		// Earlier releases chose these owners differently, so their fingerprints must not match this one.
 		if len(zones) > 1 && l.MostOwners > len(zones)+1 {
 			fingerprint = digestOf(fingerprint + " in rounds")
 		}

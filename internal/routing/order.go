@@ -54,8 +54,8 @@ func (l *Layout) Order(r *Rule, shard *Shard, hash uint32) iter.Seq[int] {
 	}
 }
 
-// walkPastOwners yields the rest of a hash's order, as the ring has them. As an
-// iterator it would allocate.
+// walkPastOwners yields the backends that are not owners, in the ring's order from hash.
+// It takes yield as an argument because returning an iterator would allocate.
 func (r *Rule) walkPastOwners(hash uint32, owners []int, yield func(int) bool) {
 	for i := range r.ring.Walk(hash) {
 		if !slices.Contains(owners, i) && !yield(i) {
@@ -86,8 +86,9 @@ func (l *Layout) WithinReach(r *Rule, shard *Shard, hash uint32, backend int) bo
 	return false
 }
 
-// firstInRounds fills chosen with the backends that so many owners of hash would
-// be, in the ring's order. The ring must have that many, and t must be empty or nil.
+// firstInRounds fills chosen with the owners that hash would have if it had len(chosen) of
+// them. They come in the ring's order, and [zoneRings.promote] sorts them into rounds.
+// The ring must have that many members, and t must be empty or nil.
 func (r *Rule) firstInRounds(hash uint32, chosen []int, t *tallies) {
 	found := 0
 	z := r.zones
@@ -105,6 +106,9 @@ func (r *Rule) firstInRounds(hash uint32, chosen []int, t *tallies) {
 		return
 	}
 
+	// Walk the ring, and take each backend whose zone still has a place in the quota. Once the
+	// heavy zones are full, most points would be refused, so the walk starts again on a smaller
+	// ring that leaves those zones out.
 	q := z.quotaFor(len(chosen))
 	var heaviest uint16 // of the zones that have a place left
 	for found < len(chosen) {
@@ -137,7 +141,8 @@ func (r *Rule) firstInRounds(hash uint32, chosen []int, t *tallies) {
 	}
 }
 
-// promote moves the first n of an order, taken in rounds, to its front.
+// promote fills the first n places of order in rounds: the first backend of each zone, then
+// the second of each, and so on. The other backends follow in the order that they had.
 func (z *zoneRings) promote(order []int, n int) {
 	for place := 1; place < n; place++ {
 		best, bestRound := place, place

@@ -10,8 +10,8 @@ func (c *Call) Avoid(l *Layout, r *Rule, tried []string) {
 	}
 }
 
-// Reroutes reports whether a decision is for a backend that the call may retry on and has not tried.
-// When a call has tried all that it may use, it is given one of those again.
+// Reroutes reports whether d sends a retry to a backend that the call has not tried. That needs
+// checking, because a call that has tried every backend within its reach is given one of them again.
 func (c *Call) Reroutes(r *Rule, d *Decision) bool {
 	return r.RetryElsewhere && d.Backend != None && (c.Tried == nil || !c.Tried(d.Backend))
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/grpchash/grpchash/balancer/ring"
 )
 
-// Points come four at a time.
+// pointStep is how many points one digest gives, so a member's points are a multiple of it.
 const pointStep = 4
 
 // buildRings gives each rule its ring, which holds all the members but those joining.
@@ -74,8 +74,8 @@ func (l *Layout) pointsWith(replicas int) (points int64) {
 	return points
 }
 
-// MostReplicas returns how many the limits allow these members, if all rules have
-// the same. It is 0 under ring_hash.
+// MostReplicas returns the greatest "replicas" that keeps these members within the limit on ring
+// points, if every rule has that value. It is 0 under ring_hash.
 func (l *Layout) MostReplicas() int {
 	if l.Default.IsRingHash() {
 		return 0
@@ -85,7 +85,7 @@ func (l *Layout) MostReplicas() int {
 	})
 }
 
-// buildRing returns old itself if nothing differs. It may be nil.
+// buildRing derives a ring from old, which may be nil. It returns old itself if nothing differs.
 func (l *Layout) buildRing(replicas int, old *ring.Ring) (built *ring.Ring, err error) {
 	members, pointsPerWeight := l.ringMembers(l.Members[:l.present], replicas)
 	switch {

@@ -31,7 +31,7 @@ const (
 )
 
 // A Rule is all the settings of one method, with nothing left to inherit. Its
-// exported fields are the config's fields of the same names.
+// exported fields, apart from Name and XDS, are the config's fields of the same names.
 type Rule struct {
 	Name string // "/pkg.Service/Method", "/pkg.Service/", or "" for the top level
 
@@ -70,7 +70,7 @@ type Rule struct {
 	xxhash   bool
 	ring     *ring.Ring
 	zones    *zoneRings // nil with one zone
-	reach    int
+	reach    int        // see [Rule.Reach]
 }
 
 // A Bound limits a backend's calls in flight.
@@ -119,7 +119,8 @@ func (r *Rule) IsLazy() bool { return r.Connect == ConnectLazy }
 // Ring returns the rule's ring, or nil if no backend can own a key.
 func (r *Rule) Ring() *ring.Ring { return r.ring }
 
-// Reach returns how many places of a key's order its calls may use.
+// Reach returns how many backends, from the start of a key's order, its calls may use:
+// the owners, and as many more as the failover settings allow.
 func (r *Rule) Reach() int { return r.reach }
 
 // Hash returns the hash of the key made by joining parts.

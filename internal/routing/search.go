@@ -7,9 +7,10 @@ import (
 	"time"
 )
 
-// maxQuickPasses is how many backends a call may pass without having waited long
-// for them, before it dials no more. Without it a short deadline or a short grace
-// would have one call dial the whole fleet.
+// maxQuickPasses limits how many backends one call dials on a lazy channel. A quick pass is
+// when a call passes a connecting backend without having waited long for it. After this many,
+// the call dials no more. Otherwise a call with a short deadline, or under a short grace,
+// would dial a backend, pass it, dial the next, and so on through the whole fleet.
 const maxQuickPasses = 3
 
 // isQuickPass reports whether passing a backend in state s counts toward maxQuickPasses.
@@ -25,18 +26,19 @@ type search struct {
 	rule  *Rule
 	call  *Call
 
-	reason       Reason // why it passed the very first
-	firstReady   int
-	firstFull    int // ready, but at its load bound
-	firstPending int // connecting or idle
-	awaited      int // worth waiting for, so the search ends there
-	connect      int
-	quickPasses  int
+	reason       Reason // why it passed the first backend that it passed
+	firstReady   int    // ready, though perhaps tried or full
+	firstFull    int    // ready, but at its load bound
+	firstPending int    // connecting or idle
+	awaited      int    // the backend that the call should wait for, at which the search ends
+	connect      int    // the idle backend to dial
+	quickPasses  int    // see maxQuickPasses
 }
 
-// chooseForKey takes an owner if it can, and else the first backend after them
-// that is not down, tried or full. It waits for one within its grace. The rest of
-// the order is given only in a shard.
+// chooseForKey takes an owner if it can, and else the first backend after them that is not
+// down, tried or full. If it first meets a backend that is within its grace, the call waits
+// for that one. For a call in a shard, restOfShard is the order after the owners. For any
+// other call it is nil, and the order is read from the ring.
 func (f *Fleet) chooseForKey(d *Decision, r *Rule, owners, restOfShard []int, call *Call) {
 	s := search{fleet: f, rule: r, call: call, firstReady: None, firstFull: None, firstPending: None, awaited: None, connect: None}
 	chosen := s.amongOwners(owners)
@@ -53,15 +55,15 @@ func (f *Fleet) chooseForKey(d *Decision, r *Rule, owners, restOfShard []int, ca
 	case chosen != None:
 		d.Verdict, d.Backend = Go, chosen
 		if call.OutOfPatience {
-			d.Connect = None // What it waited for is probably about to connect.
+			d.Connect = None // The backend that the call gave up on will probably connect soon, so dial no other.
 		}
-	case s.firstFull != None: // Passing the bound is better than waiting or failing.
+	case s.firstFull != None: // Exceeding the load bound is better than waiting or failing.
 		d.Verdict, d.Backend = Go, s.firstFull
 	case s.awaited != None:
 		d.Verdict, d.Backend = Wait, s.awaited
-	case s.firstReady != None: // It has tried them all, and starts over.
+	case s.firstReady != None: // The call has tried every ready backend, and starts over.
 		d.Verdict, d.Backend, d.AllTried = Go, s.firstReady, true
-	case s.firstPending != None: // With nothing ready, it waits even past the grace.
+	case s.firstPending != None: // With nothing ready, the call waits even past the grace.
 		d.Verdict, d.Backend = Wait, s.firstPending
 		if f.State(d.Backend) == Idle {
 			d.Connect = d.Backend
@@ -113,7 +115,7 @@ func (s *search) amongOwners(owners []int) int {
 		if len(usable) > 0 {
 			chosen := s.oneOf(usable)
 			if !passedReady {
-				s.firstReady = chosen // It is as good as any that came before it.
+				s.firstReady = chosen // The usable owners are equally good, so the one that was chosen counts as the first.
 			}
 			return chosen
 		}
@@ -126,6 +128,7 @@ func (s *search) amongOwners(owners []int) int {
 	return None
 }
 
+// oneOf chooses among owners that could all take the call.
 func (s *search) oneOf(usable []int) int {
 	if s.call.Prefers != nil {
 		if i := slices.IndexFunc(usable, s.call.Prefers); i >= 0 {
@@ -141,11 +144,13 @@ func (s *search) oneOf(usable []int) int {
 	return usable[rand.IntN(len(usable))]
 }
 
+// pastOwners returns the first backend after the owners that can take the call, or None.
+// It uses skipAhead where that gives the same answer as the slower walk.
 func (s *search) pastOwners(hash uint32, owners []int) int {
 	f, r := s.fleet, s.rule
 	ready := f.Counts.Of(Ready)
 	onlyStatesMatter := s.call.Tried == nil && (!r.BoundedLoad.On || ready == 0) || ready+f.Counts.Connecting()+f.Counts.Of(Idle) == 0
-	// A call that may pass backends in haste must count them before it dials one.
+	// Only a walk counts quick passes, which matter if there is an idle backend to dial.
 	countsPasses := f.Counts.Of(Idle) > 0 && (s.call.OutOfPatience || r.isQuickPass(ConnectingPastGrace))
 	if r.reach >= f.present && onlyStatesMatter && !countsPasses {
 		if i := s.skipAhead(hash); i != None && s.consider(i) {
@@ -156,6 +161,7 @@ func (s *search) pastOwners(hash uint32, owners []int) int {
 	return s.walk(hash, owners)
 }
 
+// walk considers each backend after the owners in turn, as far as the rule's reach.
 func (s *search) walk(hash uint32, owners []int) int {
 	chosen, places := None, len(owners)
 	s.rule.walkPastOwners(hash, owners, func(i int) (more bool) {
@@ -168,6 +174,7 @@ func (s *search) walk(hash uint32, owners []int) int {
 	return chosen
 }
 
+// along is walk for an order that is already listed, as a shard's is.
 func (s *search) along(order []int) int {
 	for _, i := range order {
 		if s.consider(i) {
@@ -180,8 +187,9 @@ func (s *search) along(order []int) int {
 	return None
 }
 
-// skipAhead returns the one backend worth considering. It need not count places
-// or remember whom it has met, which is most of the cost of a long walk.
+// skipAhead returns the first backend on the ring whose state lets the call go to it or wait
+// for it, or None. Unlike a walk, it need not count places or remember which backends it has
+// met, and those are most of the cost of passing many that have failed.
 func (s *search) skipAhead(hash uint32) int {
 	counts, states := &s.fleet.Counts, s.fleet.States
 	var wanted uint32 // a bit for each state
@@ -198,7 +206,7 @@ func (s *search) skipAhead(hash uint32) int {
 	return s.rule.firstThat(hash, func(i int) bool { return wanted>>(states[i].Load()%32)&1 != 0 })
 }
 
-// consider reports whether the call can go to backend i now.
+// consider reports whether the call can go to backend i now. If not, it notes what kind of backend it passed.
 func (s *search) consider(i int) bool {
 	state := s.fleet.State(i)
 	if state == Idle && s.call.IdleIsReady {
@@ -221,6 +229,7 @@ func (s *search) consider(i int) bool {
 	return false
 }
 
+// passPending notes a backend that is idle or connecting, and decides whether to dial it and whether to wait for it.
 func (s *search) passPending(i int, state State, tried bool) {
 	keepFirst(&s.firstPending, i)
 	if s.rule.isQuickPass(state) {

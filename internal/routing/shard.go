@@ -70,7 +70,7 @@ func (f *Fleet) spreadInShard(d *Decision, r *Rule, call *Call) {
 	impatient.OutOfPatience = true
 	f.decideInShard(d, &anywhere, rand.Uint32(), &impatient)
 	if d.Verdict == Go && f.State(d.Owner) == Idle {
-		d.Connect = d.Owner // Or on a lazy channel all would use the first to connect.
+		d.Connect = d.Owner // Otherwise, on a lazy channel, every such call would use the first backend to connect.
 	}
 	d.Owner = None
 }

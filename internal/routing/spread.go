@@ -2,8 +2,8 @@ package routing
 
 import "math/rand/v2"
 
-// spreadWidth is how many ready backends calls with no key want on a lazy channel.
-// With no such limit they would in the end connect to all.
+// spreadWidth is how many backends a lazy channel connects for the sake of calls with no key.
+// With no such limit, those calls would in the end connect it to every backend.
 const spreadWidth = 8
 
 // spread chooses a ready backend for a call that has no key.
@@ -38,7 +38,7 @@ func (f *Fleet) spread(r *Rule, call *Call) Decision {
 	if chosen == None {
 		d.Verdict = Wait // The states changed during the search.
 	}
-	// gRFC A76: such calls dial one backend at a time, or all would use the first.
+	// As in gRFC A76, calls with no key dial more backends, one at a time. Otherwise they would all use the first.
 	if f.Counts.Of(Idle) > 0 && ready < spreadWidth && f.Counts.Of(ConnectingInGrace) == 0 &&
 		f.Counts.Connecting() < maxQuickPasses && f.State(first) == Idle {
 		d.Connect = first
@@ -46,8 +46,8 @@ func (f *Fleet) spread(r *Rule, call *Call) Decision {
 	return d
 }
 
-// findReady bounds the time of a call with no key when few backends will do. It
-// settles for one that is full, or else for one that was tried.
+// findReady searches for a ready backend after random draws have found none that will do.
+// If it must, it settles for one that is full, or else for one that was tried.
 func (f *Fleet) findReady(r *Rule, call *Call, start int) (backend int, allTried bool) {
 	if call.Tried == nil && !r.BoundedLoad.On {
 		return r.firstThat(rand.Uint32(), func(i int) bool { return f.State(i) == Ready }), false
@@ -73,7 +73,8 @@ func (f *Fleet) findReady(r *Rule, call *Call, start int) (backend int, allTried
 	return tried, tried != None
 }
 
-// awaitAny is for a call with no key when no ready backend will do.
+// awaitAny decides for a call with no key when no ready backend will do. The call waits for a
+// backend that is connecting, or for an idle one that it dials. With neither, it fails.
 func (f *Fleet) awaitAny(r *Rule, call *Call) Decision {
 	connecting, idle := f.Counts.Connecting(), f.Counts.Of(Idle)
 	if connecting+idle == 0 {
