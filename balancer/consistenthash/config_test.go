@@ -143,7 +143,7 @@ func TestBadValueFailsNewClient(t *testing.T) {
 func effective(c *lbconfig.Config) *lbconfig.Config { return c.Effective(resolverinfo.Info{}) }
 
 func warningsOf(c *lbconfig.Config) []string {
-	return c.IdleSettings(effective(c).Rules(""), resolverinfo.Info{})
+	return c.IneffectiveSettings(effective(c).Rules(""), resolverinfo.Info{})
 }
 
 func TestIgnoredSettingsGiveWarnings(t *testing.T) {

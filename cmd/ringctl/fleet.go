@@ -59,7 +59,7 @@ func (f fleet) under(flags settings, warn func(string)) (fleet, error) {
 		rules = rules[:1]
 	}
 	if f.client == nil { // A client's own warnings are passed on.
-		for _, warning := range parsed.IdleSettings(rules, info) {
+		for _, warning := range parsed.IneffectiveSettings(rules, info) {
 			warn(warning)
 		}
 	}

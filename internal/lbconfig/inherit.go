@@ -14,7 +14,7 @@ import (
 // level come first, then the resolver's method and defaults, then our own. What
 // an operator's rule overrides counts as not written.
 func (c *Config) Effective(info resolverinfo.Info) *Config {
-	c, _ = c.yieldTo(info)
+	c, _ = c.withoutOverridden(info)
 	entries := c.methodsByName()
 	for name := range info.Methods {
 		if _, written := entries[name]; !written {
@@ -76,9 +76,9 @@ func inherit(levels ...MethodSettings) MethodSettings {
 	return merged
 }
 
-// settleFailover lets the more specific win where "failover" and "failoverLimit"
-// contradict each other. It runs once both are inherited, so that a level between
-// them cannot lose a limit.
+// settleFailover lets the more specific level win where "failover" and "failoverLimit" contradict
+// each other. It looks at all the levels at once. Settling them in pairs would let a service's
+// "none" drop the top level's limit, which a method that says "next" should still inherit.
 func settleFailover(merged *MethodSettings, levels []MethodSettings) {
 	merged.FailoverLimit = nil
 	var failover string // of the levels that are more specific than this one
@@ -104,7 +104,7 @@ func complete(s Settings, asked ...resolverinfo.Settings) Settings {
 		if s.Replicas == nil && a.Replicas != 0 {
 			s.Replicas = new(a.Replicas)
 		}
-		// A provider numbers its method's arguments, which are not fields of one.
+		// A Dubbo provider's indices count a Java method's arguments, so they do not apply to request fields.
 		if s.Fields == nil {
 			s.Arguments = listOr(s.Arguments, a.Arguments)
 		}

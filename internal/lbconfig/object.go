@@ -24,20 +24,20 @@ var (
 	}
 )
 
-// A report collects the first error and the warnings found in one config.
-type report struct {
+// problems collects the first error and the warnings found in one config.
+type problems struct {
 	err      error
 	warnings []string
 	dropped  int
 }
 
-func (r *report) failf(format string, args ...any) {
+func (r *problems) failf(format string, args ...any) {
 	if r.err == nil {
 		r.err = fmt.Errorf(format, args...)
 	}
 }
 
-func (r *report) warnf(format string, args ...any) {
+func (r *problems) warnf(format string, args ...any) {
 	if len(r.warnings) == maxWarnings {
 		r.dropped++
 		return
@@ -45,7 +45,7 @@ func (r *report) warnf(format string, args ...any) {
 	r.warnings = append(r.warnings, fmt.Sprintf(format, args...))
 }
 
-func (r *report) allWarnings() []string {
+func (r *problems) allWarnings() []string {
 	if r.dropped > 0 {
 		return append(r.warnings, fmt.Sprintf("the config has %d more warnings", r.dropped))
 	}
@@ -54,7 +54,7 @@ func (r *report) allWarnings() []string {
 
 // A value is a piece of a config's JSON.
 type value struct {
-	*report
+	*problems
 	path string // as the user spelled it, such as "methods[2].key_hash"
 	text json.RawMessage
 }
@@ -62,15 +62,15 @@ type value struct {
 // An object is a JSON object that is read field by field. encoding/json alone
 // would silently drop snake_case fields, and could not name unknown or repeated ones.
 type object struct {
-	*report
+	*problems
 	prefix   string           // of its fields' paths
-	unread   map[string]value // by fold
+	unread   map[string]value // by their canonicalName
 	isMethod bool             // whether it is an entry of "methods"
 }
 
 // open starts reading v as an object. A null field counts as unset.
 func (v value) open() object {
-	o := object{report: v.report, unread: map[string]value{}}
+	o := object{problems: v.problems, unread: map[string]value{}}
 	if v.path != "" {
 		o.prefix = v.path + "."
 	}
@@ -84,10 +84,10 @@ func (v value) open() object {
 		if string(fields[spelling]) == "null" {
 			continue
 		}
-		if other, ok := o.unread[fold(spelling)]; ok {
+		if other, ok := o.unread[canonicalName(spelling)]; ok {
 			v.failf("%s%q and %q are the same field; set only one", o.prefix, strings.TrimPrefix(other.path, o.prefix), spelling)
 		}
-		o.unread[fold(spelling)] = value{v.report, o.prefix + spelling, fields[spelling]}
+		o.unread[canonicalName(spelling)] = value{v.problems, o.prefix + spelling, fields[spelling]}
 	}
 	return o
 }
@@ -115,20 +115,20 @@ func (o object) warnOfRepeats(text json.RawMessage) {
 	}
 }
 
-// fold gives all spellings of a field one name.
-func fold(spelling string) string {
+// canonicalName gives all spellings of a field one name.
+func canonicalName(spelling string) string {
 	name := strings.ToLower(strings.ReplaceAll(spelling, "_", ""))
 	return cmp.Or(dubboNames[name], name)
 }
 
 // read returns the named field of o, or nil if it is not set.
 func read[T any](o object, name string, parse parser[T]) *T {
-	folded := fold(name)
-	v, isSet := o.unread[folded]
+	canonical := canonicalName(name)
+	v, isSet := o.unread[canonical]
 	if !isSet {
 		return nil
 	}
-	delete(o.unread, folded)
+	delete(o.unread, canonical)
 	result, err := parse(v)
 	if err != nil {
 		o.failf("%s is %s; %v", v.path, v.excerpt(), err)

@@ -12,16 +12,16 @@ import (
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// yieldTo returns c without the settings that an operator's rule overrides, as it
-// does a Java consumer's, and a warning for each whose value was another.
-func (c *Config) yieldTo(info resolverinfo.Info) (yielded *Config, warnings []string) {
+// withoutOverridden returns c without the settings that a Dubbo operator's .configurators rule
+// overrides, as such a rule does for a Java consumer. It warns of each that c had set to another value.
+func (c *Config) withoutOverridden(info resolverinfo.Info) (rest *Config, warnings []string) {
 	o := info.Override
-	// Any other placement has given up agreeing with Java.
+	// A client with another placement does not agree with Java anyway, so it keeps its own settings.
 	if !o.Replicas && !o.Arguments || *cmp.Or(c.Top.Placement, defaults.Placement) != ring.Dubbo.String() {
 		return c, nil
 	}
 	written := c.methodsByName()
-	yield := func(name string, s *MethodSettings) {
+	removeOverridden := func(name string, s *MethodSettings) {
 		warnIfOther := func(setting string, own json.RawMessage, dubboName string, ruled json.RawMessage) {
 			if !bytes.Equal(own, ruled) {
 				warnings = append(warnings, fmt.Sprintf("%s is %s for %s, but the service's .configurators rule sets %s to %s, "+
@@ -32,20 +32,20 @@ func (c *Config) yieldTo(info resolverinfo.Info) (yielded *Config, warnings []st
 			warnIfOther("replicas", encode(s.Replicas), "hash.nodes", encode(info.Defaults.Replicas))
 			s.Replicas = nil
 		}
-		// A rule numbers a method's arguments, which are not fields of one.
+		// The rule's indices count a Java method's arguments, so they do not apply to request fields.
 		if o.Arguments && s.Arguments != nil && inherit(c.Top.MethodSettings, written[routing.ServiceOf(name)], *s).Fields == nil {
 			warnIfOther("arguments", encode(s.Arguments), "hash.arguments", encode(info.Defaults.Arguments))
 			s.Arguments = nil
 		}
 	}
 
-	yielded = &Config{Top: c.Top, Methods: slices.Clone(c.Methods)}
-	yield("", &yielded.Top.MethodSettings)
+	rest = &Config{Top: c.Top, Methods: slices.Clone(c.Methods)}
+	removeOverridden("", &rest.Top.MethodSettings)
 	for i, m := range c.Methods {
 		service := routing.ServiceOf(m.Name)
 		if slices.Contains(o.Services, service) && (m.Name == service || o.BeatsMethods) {
-			yield(m.Name, &yielded.Methods[i].MethodSettings)
+			removeOverridden(m.Name, &rest.Methods[i].MethodSettings)
 		}
 	}
-	return yielded, warnings
+	return rest, warnings
 }

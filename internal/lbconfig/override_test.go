@@ -55,7 +55,7 @@ func TestAnOperatorsRuleRanksAsInDubbo(t *testing.T) {
 			if r := layout.ForMethod(tc.method); fmt.Sprint(r.Replicas, r.Arguments) != tc.want {
 				t.Errorf("got %d %d, want %s", r.Replicas, r.Arguments, tc.want)
 			}
-			warnings := strings.Join(written.IdleSettings(rules, info), "\n")
+			warnings := strings.Join(written.IneffectiveSettings(rules, info), "\n")
 			if strings.Count(warnings, ".configurators rule") != tc.warnings {
 				t.Errorf("the warnings are %q, want %d of the rule", warnings, tc.warnings)
 			}

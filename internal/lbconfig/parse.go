@@ -42,8 +42,8 @@ type Method struct {
 
 // Parse checks a JSON config. Its error names the field, the value and what is allowed.
 func Parse(text json.RawMessage) (*Config, error) {
-	found := new(report)
-	top := value{report: found, text: text}.open()
+	found := new(problems)
+	top := value{problems: found, text: text}.open()
 	c := &Config{text: slices.Clone(text), Top: readSettings(top, false)}
 	for i, entry := range orZero(read(top, "methods", parseMethodList)) {
 		o := value{found, fmt.Sprintf("methods[%d]", i), entry}.open()

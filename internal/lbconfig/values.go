@@ -62,7 +62,7 @@ func listOf(parse parser[string]) parser[[]string] {
 		list := make([]string, len(entries))
 		for i, entry := range entries {
 			var err error
-			list[i], err = parse(value{v.report, v.path, entry})
+			list[i], err = parse(value{v.problems, v.path, entry})
 			if err != nil {
 				return nil, fmt.Errorf("for entry %d, %w", i, err)
 			}

@@ -9,10 +9,10 @@ import (
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// IdleSettings warns of what c sets to no effect. It takes the rules that c gives.
-func (c *Config) IdleSettings(rules []routing.Rule, info resolverinfo.Info) []string {
-	var found report
-	_, overridden := c.yieldTo(info)
+// IneffectiveSettings returns a warning for each setting of c that has no effect. rules must be those that c gives.
+func (c *Config) IneffectiveSettings(rules []routing.Rule, info resolverinfo.Info) []string {
+	var found problems
+	_, overridden := c.withoutOverridden(info)
 	for _, warning := range overridden {
 		found.warnf("%s", warning)
 	}

@@ -14,14 +14,14 @@ import (
 // A plan is what a config and a resolver's list mean, before any connection. It
 // never changes.
 type plan struct {
-	config  *lbconfig.Config     // effective
+	config  *lbconfig.Config     // with every default and inherited setting filled in
 	members []membership.Backend // indexed like the layout's
 	layout  *routing.Layout
 
 	configWarnings, listWarnings []string
 }
 
-// newPlan derives what rings it can from previous, which may be nil.
+// newPlan takes the config as the user wrote it. It reuses what it can of the rings of previous, which may be nil.
 func newPlan(target string, written *lbconfig.Config, state resolver.State, previous *routing.Layout) (plan, error) {
 	members, listWarnings, err := membership.FromEndpoints(state.Endpoints)
 	if err != nil {
@@ -34,17 +34,18 @@ func newPlan(target string, written *lbconfig.Config, state resolver.State, prev
 	if err != nil {
 		return plan{}, err
 	}
+	ineffective := written.IneffectiveSettings(rules, info)
 	return plan{
 		config:         config,
 		members:        members,
 		layout:         layout,
-		configWarnings: slices.Concat(written.Warnings, written.IdleSettings(rules, info), membership.Hazards(state.Endpoints, layout)),
+		configWarnings: slices.Concat(written.Warnings, ineffective, membership.Hazards(state.Endpoints, layout)),
 		listWarnings:   slices.Concat(listWarnings, membership.Mistakes(members, layout)),
 	}, nil
 }
 
 func emptyPlan() plan {
-	empty, _ := newPlan("", new(lbconfig.Config), resolver.State{}, nil) // No limit is passed without members.
+	empty, _ := newPlan("", new(lbconfig.Config), resolver.State{}, nil) // An empty list cannot exceed a limit.
 	return empty
 }
 
