@@ -31,15 +31,18 @@ const (
 //
 // # When a backend fails
 //
-// A batch fares as its items' single calls would. If a part's backend turns out not to
-// take it before anything was sent, the part's gRPC call ends with UNAVAILABLE, and call
-// runs again for where the items go now. call also runs for items with nowhere to go, and
-// their gRPC call fails, unless it waits for ready.
+// Each item is routed and failed over as it would be in a call of its own. If a part's
+// items no longer go to its backend, and nothing has been sent yet, the part's gRPC call ends
+// with UNAVAILABLE. ByKey then splits those items again, and runs call for the new parts.
+// call also runs for items with nowhere to go, and their gRPC call fails, unless it waits
+// for ready.
 //
-// Items that were sent go again only if their part fails with UNAVAILABLE and the
-// method has retryElsewhere. Those retries go in merged rounds, to backends that
-// the items have not tried, for up to 5 attempts. If gRPC itself retries a part's
-// only call and its backend is not ready, the items move on, which is an attempt too.
+// Items that were sent go to another backend in two cases, for up to 5 attempts in all:
+//
+//   - The method has retryElsewhere, and their part fails with UNAVAILABLE. The items of
+//     all such parts are split again together, among backends that they have not tried.
+//   - gRPC itself retries the part's only call, as under a retry policy, and its backend
+//     is no longer ready.
 func ByKey[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string, items []T,
 	key func(T) string, call func(ctx context.Context, part []T) error,
 ) error {

@@ -65,8 +65,9 @@ func (p *Part) Admit(attempt context.Context, backendIsReady bool, destinationOf
 		p.turnAway(attempt, moves)
 		return TurnAway
 	default:
-		// All the items wait, or none of them has a backend. ByKey would put items with no
-		// backend in one part again, so turning that part away would go round for ever.
+		// Either every item would wait, or some would fail and the rest wait for whichever backend
+		// is ready first. In the second case no item has a backend, so ByKey would put them all
+		// in one part again, and turning it away would repeat for ever.
 		return Wait
 	}
 }

@@ -1,5 +1,5 @@
-// Package batch is the protocol by which fanout.ByKey and the picker make a batch
-// fare as its items' single calls would.
+// Package batch is how fanout.ByKey and the picker agree on where each part of a batch
+// goes, so that every item is routed and failed over as it would be in a call of its own.
 //
 // ByKey splits the items by a view, and runs the user's function once for each
 // [Part], with a context that carries it. The view may be wrong by the time that the
@@ -18,7 +18,9 @@
 //	retried   pinned                     sent
 //	pinned    pinned                     pinned
 //
-// The items move only if the part ends as moved or retried.
+// The items move only if the part ends as moved or retried. In any other state the
+// function's error stands. ByKey may still send the items again under retryElsewhere,
+// which is a retry that the user has asked for, and not a move.
 package batch
 
 import (
