@@ -19,7 +19,7 @@ func (p *picker) pickAimed(info balancer.PickInfo, aim *rpc.Aim, record *rpc.Rec
 	if aim.Part != nil {
 		return p.pickPart(info.Ctx, aim.Part, &d, record)
 	}
-	if err := p.obstacleTo(&d, p.fleet.Default, nil, info.FullMethodName, aim.Backend); err != nil {
+	if err := p.dialAndCheck(&d, p.fleet.Default, nil, info.FullMethodName, aim.Backend); err != nil {
 		return balancer.PickResult{}, err
 	}
 	result := p.sendAimed(&d, record)
@@ -76,7 +76,7 @@ type itemRouter struct {
 	failure routing.Decision // the latest decision to fail
 }
 
-// decide takes the part's backend before any that is as good.
+// decide routes one item. Among equally good owners it takes the part's backend, so that items do not move needlessly.
 func (r *itemRouter) decide(key string, tried []string) (d routing.Decision, call *routing.Call) {
 	call, keyParts := preferring(r.own, r.shard), routing.KeyParts(key)
 	call.Avoid(r.fleet.Layout, r.rule, tried)
@@ -90,10 +90,11 @@ func (r *itemRouter) hasUntried(key string, tried []string) bool {
 	return call.Reroutes(r.rule, &d)
 }
 
-// destinationOf also dials what the item's single call would.
+// destinationOf says where the item would go in a call of its own, and dials any backend that such a call would dial.
 func (r *itemRouter) destinationOf(key string, tried []string) batch.Destination {
 	d, _ := r.decide(key, tried)
-	// Any backend will do for an item with no key. With a new random one at each pick, it would seldom be sent.
+	// Any backend will do for an item with no key, so it stays in its part. If it followed each
+	// pick's random choice, its part would be turned away again and again.
 	if d.Verdict == routing.Go && d.Owner == routing.None && r.ownTakesAnyItem() {
 		d.Backend = r.own
 	}

@@ -48,7 +48,7 @@ type Balancer struct {
 	mu          sync.Mutex
 	table       *table
 	counts      routing.Counts // of the table's states
-	silent      map[int]bool   // the backends among counts' connecting ones that have gone silent
+	silent      map[int]bool   // the backends that count as connecting only because they stopped answering
 	warnings    []string
 	updates     Updates
 	recent      traffic.Recent
@@ -79,7 +79,7 @@ func New(name string, cc balancer.ClientConn, opts balancer.BuildOptions) *Balan
 	if _, hasPassword := opts.Target.URL.User.Password(); hasPassword {
 		b.target = opts.Target.URL.Redacted()
 	}
-	b.repick = alarm{clock: b.conns.Clock, ring: func() {
+	b.repick = alarm{clock: b.conns.Clock, run: func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.republishLocked()
@@ -146,7 +146,8 @@ func (b *Balancer) noteUpdateLocked(next *table, info resolverinfo.Info, rebuild
 	b.resolverErrors.Store(&remaining)
 }
 
-// installLocked swaps in a table, whose servers are in the given states. It returns what publishLocked does.
+// installLocked swaps in a table, whose servers are in the given states. Like publishLocked, it
+// returns the idle backends that a lazy channel must dial.
 func (b *Balancer) installLocked(next *table, all []conns.Status) (dial []int) {
 	previous := b.table
 	b.table, b.counts, b.silent = next, routing.Counts{}, make(map[int]bool)
@@ -166,7 +167,7 @@ func (b *Balancer) installLocked(next *table, all []conns.Status) (dial []int) {
 	return b.publishLocked()
 }
 
-// refuse leaves the last good ring serving.
+// refuse reports an update that cannot be used. The last good table stays in service.
 func (b *Balancer) refuse(cause error) error {
 	logger.Errorf("%q: update refused: %v", b.target, cause)
 	b.mu.Lock()

@@ -21,16 +21,17 @@ func (b *Balancer) channelStateLocked() connectivity.State {
 		return connectivity.Ready
 	case failed > 1 && b.table.isLazy():
 		return connectivity.TransientFailure
-	case idle > 0, b.expectedLocked() > 0:
+	case idle > 0, b.soonReadyLocked() > 0:
 		return connectivity.Connecting
 	default:
 		return connectivity.TransientFailure
 	}
 }
 
-// expectedLocked counts the backends that are connecting, less those that fell silent.
-// Those may be frozen, and priority would wait 10 s for one before it failed over.
-func (b *Balancer) expectedLocked() int { return b.counts.Connecting() - len(b.silent) }
+// soonReadyLocked counts the backends that are connecting, apart from those that went silent.
+// A silent one may be frozen, and if the channel reported CONNECTING for it, a priority
+// parent would wait 10 s before it failed over.
+func (b *Balancer) soonReadyLocked() int { return b.counts.Connecting() - len(b.silent) }
 
 // A demand is the key for which a lazy channel last dialled.
 type demand struct {
@@ -57,15 +58,15 @@ const manyFailures = 8
 // sends no calls to a child that is idle or has failed (gRFC A61), and gRPC drops
 // a conn.Connect() that comes before the first list.
 //
-// It takes the backends that the last call to dial would need next, so that a
-// failed owner costs one more connection and not two.
+// It dials along the order of the key that last caused a dial. That key's calls need those
+// backends next, so a failed owner costs one more connection and not two.
 func (b *Balancer) backendsToDialLocked() (dial []int) {
 	wanted := 1
 	if failed := b.counts.Of(routing.Failed); failed >= manyFailures {
 		// Doubling lets a call learn in a few round trips that a whole fleet is down.
 		wanted = failed
 	}
-	if b.counts.Of(routing.Idle) == 0 || b.counts.Of(routing.Ready) > 0 || b.expectedLocked() > wanted/2 {
+	if b.counts.Of(routing.Idle) == 0 || b.counts.Of(routing.Ready) > 0 || b.soonReadyLocked() > wanted/2 {
 		return nil
 	}
 	b.lastDemand.CompareAndSwap(nil, &demand{hash: rand.Uint32()})
@@ -74,7 +75,7 @@ func (b *Balancer) backendsToDialLocked() (dial []int) {
 		if fleet.State(i) == routing.Idle {
 			dial = append(dial, i)
 		}
-		if b.expectedLocked()+len(dial) >= wanted {
+		if b.soonReadyLocked()+len(dial) >= wanted {
 			break
 		}
 	}

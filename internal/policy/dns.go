@@ -63,8 +63,8 @@ func (r *dnsRefresher) keepAsking(ctx context.Context, interval time.Duration) {
 	}
 }
 
-// amend adds to an answer the backends of the present table that it lacks only by
-// chance. It returns an error for an answer that should be taken as a failed lookup.
+// amend puts back the present table's backends that an answer lacks only because the DNS server
+// gave part of its records. It returns an error for an answer that should be taken as a failed lookup.
 func (r *dnsRefresher) amend(state *resolver.State, present *table) error {
 	if r == nil {
 		return nil
@@ -89,7 +89,8 @@ func (r *dnsRefresher) amend(state *resolver.State, present *table) error {
 	return nil
 }
 
-// entriesFor returns the pool's list for the next table. It may give that table servers that had left.
+// entriesFor returns the pool's list: the next table's servers, and then the leavers. If next
+// lists a leaver again, its slot is given that leaver's server, with its connection.
 func (r *dnsRefresher) entriesFor(present, next *table) []conns.Entry {
 	if r == nil {
 		return next.entries()

@@ -76,23 +76,32 @@ func (e *unavailableError) problem() string {
 	case routing.CauseBackendDown:
 		return fmt.Sprintf("the call is aimed at backend %q, which is down: %s", e.aimedAt, e.lastError(e.fleet.IndexOf(e.aimedAt)))
 	case routing.CauseOwnerDown:
-		setting := `failover is "none"`
-		if e.rule.Failover != routing.FailoverNone {
-			setting = "failoverLimit is 0"
-		}
-		switch {
-		case e.rule.Owners > 1:
-			return "none of the key's owners takes calls and " + setting + e.withinReach()
-		case e.fleet.State(e.owner)&routing.Draining != 0:
-			return "the key's owner is draining and " + setting + e.withinReach()
-		default:
-			return "the key's owner is down and " + setting + e.withinReach()
-		}
+		return e.ownerDown()
 	case routing.CauseFailoverLimit:
 		return fmt.Sprintf("none of the %d backends that the key may use takes calls, with owners %d and failoverLimit %d%s",
 			e.rule.Reach(), e.rule.Owners, *e.rule.FailoverLimit, e.withinReach())
+	default:
+		return e.allDown()
 	}
-	backends -= e.fleet.Counts.Joining()
+}
+
+func (e *unavailableError) ownerDown() string {
+	setting := `failover is "none"`
+	if e.rule.Failover != routing.FailoverNone {
+		setting = "failoverLimit is 0"
+	}
+	switch {
+	case e.rule.Owners > 1:
+		return "none of the key's owners takes calls and " + setting + e.withinReach()
+	case e.fleet.State(e.owner)&routing.Draining != 0:
+		return "the key's owner is draining and " + setting + e.withinReach()
+	default:
+		return "the key's owner is down and " + setting + e.withinReach()
+	}
+}
+
+func (e *unavailableError) allDown() string {
+	backends := len(e.table.slots) - e.fleet.Counts.Joining()
 	example := e.whyPassed(max(e.owner, 0))
 	if draining, marked := e.fleet.Counts.Draining(), e.fleet.Counts.Of(routing.MarkedDown); draining+marked > 0 {
 		return fmt.Sprintf("all %d backends are draining or down: the resolver has marked %d draining and %d down%s",

@@ -65,8 +65,8 @@ func (p *picker) approveHedge(method, key string, shard *routing.Shard, first rp
 	return !first.Sent || p.hedgeBudget.Spend(p.conns.Clock.Now(), rule.Hedge.Budget)
 }
 
-// decideSecondCopy routes it as a retry that has tried all that the first copy went to
-// or waited for. It reports false if that leaves it nowhere to go.
+// decideSecondCopy routes a second copy like a retry, past every server that the first copy went
+// to or waited for. It reports false if that leaves the second nowhere to go.
 func (p *picker) decideSecondCopy(d *routing.Decision, rule *routing.Rule, keyParts []string, call routing.Call, first rpc.FirstCopy) bool {
 	isTaken := func(i int) bool { return slices.Contains(first.Servers, p.table.members[i].AddressSet) }
 	triedItself := call.Tried

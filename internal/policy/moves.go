@@ -60,7 +60,7 @@ func (p *picker) hasMoved(a *rpc.Attempt, method string) (to routing.Route, move
 	if state == routing.Idle {
 		p.table.slots[own].server.RequestDial()
 	}
-	// Whether it comes back decides where the stream should go.
+	// The stream's server is reconnecting. Where the key belongs is not known until that succeeds or fails.
 	if state == routing.Idle || state == routing.ConnectingInGrace {
 		return to, false
 	}
@@ -76,8 +76,9 @@ func (p *picker) hasMoved(a *rpc.Attempt, method string) (to routing.Route, move
 		// A new connection may be to a new process, which cannot be told from here.
 		return to, true
 	case d.Verdict == routing.Go && d.Backend == own && p.fleet.Members[own].Status == attr.Draining:
-		// It is the last resort. Its streams are told so that it can stop, but not those
-		// that came since, which would be told and reopened without end.
+		// The server is draining, and takes calls only because no backend serves. Its older streams
+		// are told to move, so that it can stop. Those opened since it began to drain are not,
+		// or they would be reopened on it and told again without end.
 		return to, !a.ToDraining
 	case d.Verdict == routing.Go:
 		return to, d.Backend != own && (state != routing.Ready || !p.staysDiverted(a, rule, d.Hash, own))
@@ -104,6 +105,7 @@ func (p *picker) staysDiverted(a *rpc.Attempt, rule *routing.Rule, hash uint32, 
 	return p.fleet.DecideHash(rule, hash, preferring(passed, a.Shard)).Backend == passed
 }
 
+// preferring describes a call that ignores load, and takes the given backend before any owner that is as good.
 func preferring(backend int, shard *routing.Shard) *routing.Call {
 	call := &routing.Call{InOrder: true, IgnoreLoad: true, Prefers: func(i int) bool { return i == backend }}
 	call.Confine(shard)

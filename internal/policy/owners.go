@@ -38,34 +38,35 @@ func (b *Balancer) chooserFor(next *table) *choice.Chooser {
 // isResting reports whether calls avoid backend i for its slow or failed answers.
 func (t *table) isResting(i int) bool { return t.chooser != nil && t.chooser.Owners[i].IsResting() }
 
-// A promise is how likely a backend is to answer soon. The greatest is the best.
-type promise int
+// A preference ranks a backend by how likely it is to answer soon. The greatest is the best.
+type preference int
 
 const (
-	notReady promise = iota
+	notReady preference = iota
 	resting
 	ready
 	inOwnZone
-	dueForTrial // It must be called, or it would rest for ever.
+	dueForTrial // A resting backend must be called now and then, or it would never be seen to recover.
 )
 
-// LeastPromisingFirst sorts backends, for a caller that will call only the last few. It
-// counts as a call that passes those which rest. Equal ones come in a random order.
+// LeastPromisingFirst sorts backends in place, for a caller that will call only the last few.
+// Equal ones come in a random order. Like a pick, it brings each resting backend nearer to
+// its next trial call, and one whose trial is due comes last.
 func (b *Balancer) LeastPromisingFirst(ids []string) []string {
 	p := b.picker.Load()
 	if p == nil {
 		return ids
 	}
-	promises := make(map[string]promise, len(ids))
+	ranks := make(map[string]preference, len(ids))
 	for _, id := range ids {
-		promises[id] = p.promiseOf(p.fleet.IndexOf(id))
+		ranks[id] = p.preferenceFor(p.fleet.IndexOf(id))
 	}
 	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
-	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(promises[a], promises[b]) })
+	slices.SortStableFunc(ids, func(a, b string) int { return cmp.Compare(ranks[a], ranks[b]) })
 	return ids
 }
 
-func (p *picker) promiseOf(i int) promise {
+func (p *picker) preferenceFor(i int) preference {
 	switch zone := p.fleet.Default.Zone; {
 	case i == routing.None || p.fleet.State(i).Connection() != routing.Ready:
 		return notReady

@@ -15,10 +15,12 @@ import (
 // it still has time for another. If not yet, it arranges for the call to be
 // picked again when it should.
 //
-// A picker cannot tell when a call began. So the call gives up halfway between
-// its deadline and the start of the wait that it joined, which is no later than
-// halfway through its own time. The wait starts anew when a first backend is
-// ready, or that one would get every call that has waited long.
+// A picker cannot tell when a call began, so it measures from when the backend began
+// to connect. The call gives up halfway between then and its deadline. For a call
+// that began later, that is before half of its own time has gone.
+//
+// If the channel had no ready backend, the time is measured from when it got one.
+// Otherwise all the calls that had waited long would go at once to that one backend.
 func (p *picker) outOfPatience(ctx context.Context, i int) bool {
 	deadline, limited := ctx.Deadline()
 	hasAlternative := p.fleet.Counts.Of(routing.Ready)+p.fleet.Counts.Of(routing.Idle) > 0
@@ -43,7 +45,7 @@ func (p *picker) outOfPatience(ctx context.Context, i int) bool {
 // Calls that need a later one ask again when they are picked.
 type alarm struct {
 	clock conns.Clock
-	ring  func()
+	run   func()
 
 	due atomic.Int64 // zero when not set; written under mu
 
@@ -79,7 +81,7 @@ func (a *alarm) fire() {
 	a.mu.Lock()
 	a.due.Store(0)
 	a.mu.Unlock()
-	a.ring()
+	a.run()
 }
 
 func (a *alarm) stop() {

@@ -47,7 +47,7 @@ func TestAlarmRingsAtTheEarliestTimeAskedForAndNotAfterItStops(t *testing.T) {
 	withFixture(t, `{}`, func(t *testing.T, f *fixture) {
 		rang := make(chan time.Duration, 10)
 		clock := f.balancer.conns.Clock
-		a := alarm{clock: clock, ring: func() { rang <- clock.Now() }}
+		a := alarm{clock: clock, run: func() { rang <- clock.Now() }}
 		for _, at := range []time.Duration{3 * time.Second, time.Second, 2 * time.Second} {
 			a.noLaterThan(at)
 		}

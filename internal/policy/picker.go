@@ -22,7 +22,7 @@ import (
 type shared struct {
 	id       uint64
 	name     string // of the policy
-	target   string // less any password
+	target   string // without any password
 	channel  rpc.Channel
 	conns    *conns.Pool
 	recorder *traffic.Recorder
@@ -35,15 +35,15 @@ type shared struct {
 	lacksDialOptions atomic.Bool
 	keylessCalls     atomic.Int32 // up to firstCalls
 	lastDemand       atomic.Pointer[demand]
-	repick           alarm
+	repick           alarm // publishes a new picker when a waiting call runs out of patience
 
 	hedgeBudget           choice.Budget
 	hedgeLacksDialOptions atomic.Bool
 }
 
-// A picker carries out what routing decides, without taking a lock. Its fleet's
-// counts are fixed while the states move on. When they differ a newer picker is
-// on its way, so telling a call to wait is always safe.
+// A picker carries out what routing decides, without taking a lock. Its fleet's counts
+// are fixed, but it shares the table's states, which go on changing. When the two disagree,
+// a newer picker is about to be published, so it is always safe to tell a call to wait.
 type picker struct {
 	*shared
 	table   *table
@@ -58,7 +58,10 @@ type picker struct {
 	replaced        chan struct{} // closed when this is no longer the latest picker
 }
 
+// Pick finds a call's key, asks routing where it goes, and carries that out. Its steps
+// are in one function so that the key's parts and the decision stay on its stack.
 func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
+	// Two kinds of call need no key: a probe, which only looks for the policy, and a call that names its backend.
 	values := rpc.ValuesFrom(info.Ctx)
 	if values.Probe.IsFor(&p.channel, info.FullMethodName) {
 		return balancer.PickResult{}, values.Probe.Answer(p.id)
@@ -71,6 +74,7 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		return p.pickAimed(info, aim, record)
 	}
 
+	// Find the key.
 	rule := p.fleet.ForMethod(info.FullMethodName)
 	var keyParts []string
 	if values.HasKey {
@@ -84,6 +88,7 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		}
 	}
 
+	// Tell routing of the call's shard and earlier attempts, and have it decide.
 	var call routing.Call
 	call.Confine(values.Shard)
 	var tried *rpc.Attempt
@@ -111,11 +116,12 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 	}
 	if d.Verdict != routing.Go || d.Connect != routing.None {
 		p.reconsiderWait(info.Ctx, &d, rule, keyParts, &call)
-		if err := p.obstacleTo(&d, rule, values.Shard, info.FullMethodName, ""); err != nil {
+		if err := p.dialAndCheck(&d, rule, values.Shard, info.FullMethodName, ""); err != nil {
 			return balancer.PickResult{}, err
 		}
 	}
 
+	// The call goes to d.Backend. Count it, and add what the server and the interceptors need to know.
 	if values.Shard != nil {
 		p.picksInShards.Add(1)
 	}
@@ -124,6 +130,7 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 	}
 	result := p.send(rule, &d)
 	if d.Reason.Diverted() || values.Shard != nil || tried != nil || isSecondCopy {
+		// The backend may not own the key. This header tells it not to forward the call to the owner.
 		result.Metadata = p.table.markedMetadata(d.Backend)
 	}
 	if rule.Owners > 1 {
@@ -145,8 +152,9 @@ func (p *picker) reconsiderWait(ctx context.Context, d *routing.Decision, rule *
 	}
 }
 
-// obstacleTo dials what a decision asks for. It returns the pick's error, unless the call can go.
-func (p *picker) obstacleTo(d *routing.Decision, rule *routing.Rule, shard *routing.Shard, method, aimedAt string) error {
+// dialAndCheck dials the idle backend that a decision asks for, if any. It returns the error that
+// makes gRPC hold or fail the call, or nil if the call can go.
+func (p *picker) dialAndCheck(d *routing.Decision, rule *routing.Rule, shard *routing.Shard, method, aimedAt string) error {
 	if d.Connect != routing.None {
 		p.dial(d, method)
 	}

@@ -29,7 +29,7 @@ func (b *Balancer) storeStatesLocked(changed []conns.Status) (anyNew bool) {
 	for _, status := range changed {
 		i := status.Index
 		if i >= len(t.slots) {
-			continue // It is a leaver.
+			continue // The pool's list ends with servers that have left the table; see leaver.
 		}
 		state := t.layout.StateOf(i, status.State)
 		old := routing.State(t.states[i].Swap(uint32(state)))

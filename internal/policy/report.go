@@ -29,7 +29,7 @@ type Report struct {
 	ResolverError, Refusal string
 	Updates                Updates
 
-	Config   *lbconfig.Config // effective
+	Config   *lbconfig.Config // with every default and inherited setting filled in
 	Fleet    *routing.Fleet   // with its states and load as they were; nil if there is no policy
 	Backends []BackendReport  // indexed like the fleet's
 
@@ -169,7 +169,7 @@ func errorText(err error) string {
 	return err.Error()
 }
 
-// restartRecentLocked forgets the traffic that was routed in another way.
+// restartRecentLocked starts the counts of recent traffic again, since the old ones describe a routing that has changed.
 func (b *Balancer) restartRecentLocked() {
 	if b.recentTimer != nil {
 		b.recentTimer.Stop()

@@ -14,10 +14,12 @@ import (
 
 // This file holds what the policy does for servers that use package node.
 
-// markedMetadata returns the metadata for a call that goes to backend i on purpose.
+// markedMetadata returns the metadata that tells backend i that a call was sent to it on purpose,
+// so that it does not forward the call to the key's owner.
 func (t *table) markedMetadata(i int) metadata.MD { return t.marks[i] }
 
-// markFor returns that metadata for a member of the next table. Its index in t may be None.
+// markFor returns the markedMetadata of a member of the next table. index is the member's index
+// in t, or None if it is new.
 func (t *table) markFor(member *membership.Backend, index int) metadata.MD {
 	if index != routing.None && maps.EqualFunc(member.CallMetadata, t.members[index].CallMetadata, slices.Equal) {
 		return t.marks[index]

@@ -61,7 +61,7 @@ func (b *Balancer) IsSplit() bool {
 	})
 }
 
-// hasFailed reports whether the instance has tried its backends in vain.
+// hasFailed reports whether the instance has backends, but has failed or has none that takes calls.
 func (b *Balancer) hasFailed() bool {
 	p := b.picker.Load()
 	if p == nil {

@@ -22,7 +22,7 @@ type table struct {
 	slots    []slot
 	states   []atomic.Uint32 // each backend's routing.State
 	pickData []pickData
-	marks    []metadata.MD // made ahead, so that markedMetadata allocates nothing
+	marks    []metadata.MD // each backend's rpc.RoutedToHeader, made ahead so that a pick allocates nothing
 	// byServer finds a slot by its member's AddressSet. It leaves out those marked down.
 	byServer        map[string]int
 	hasCallMetadata bool

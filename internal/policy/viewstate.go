@@ -85,7 +85,7 @@ func (b *Balancer) State() connectivity.State {
 	return connectivity.Shutdown
 }
 
-// Picks returns a number that changes when calls go to the instance's backends.
+// Picks returns the sum of the present backends' picks. A change in it shows that the instance is in use.
 func (b *Balancer) Picks() (total uint64) {
 	if p := b.picker.Load(); p != nil {
 		for i := range p.table.pickData {

@@ -17,9 +17,9 @@ import (
 
 const (
 	viewOfPrefix = "consistenthash.ViewOf: "
-	// maxProbes lets one search in 100,000 fail where a tenth of all calls are aborted.
+	// maxProbes allows for injected faults. If a tenth of all calls are aborted, one search in 100,000 fails.
 	maxProbes = 5
-	// maxDelayedProbes is more than one, since a busy machine can delay any.
+	// maxDelayedProbes is more than one, since a busy machine can delay a probe that nothing intercepts.
 	maxDelayedProbes = 2
 )
 
@@ -110,7 +110,7 @@ func sendProbe(ctx context.Context, conn *grpc.ClientConn, probe *Probe, patienc
 	return 0, whyNotFound(ctx, conn, g, err)
 }
 
-// whyNotFound says no more than the end of a probe proves.
+// whyNotFound returns the error for a probe that no instance answered. It names a cause only if the way the probe ended proves it.
 func whyNotFound(ctx context.Context, conn *grpc.ClientConn, g *guard, err error) error {
 	code, cause := status.Code(err), status.Convert(err).Message()
 	if code == codes.OK || code == codes.Unknown {

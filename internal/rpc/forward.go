@@ -31,8 +31,8 @@ func (f *Forward) IsFor(channel *Channel, method string) bool {
 // Commit says that the server can no longer serve the call itself.
 func (f *Forward) Commit() { f.committed.Store(true) }
 
-// Settle is told of each pick, and whether that found no other backend for the
-// call. It returns the error with which the call comes back, or nil.
+// Settle is called at each pick. hasNoOther says that the pick found no other backend for the call.
+// If so, and the server can still serve the call itself, Settle returns the error that ends it unsent.
 func (f *Forward) Settle(attempt context.Context, hasNoOther bool) error {
 	f.attempt.Store(&attempt)
 	returned := hasNoOther && !f.committed.Load()

@@ -27,7 +27,7 @@ type guard struct {
 	begun atomic.Bool
 	// inGRPC is true from then until gRPC has ended the probe.
 	inGRPC atomic.Bool
-	// These say which of the two stopped the probe.
+	// refused says that gRPC asked for the credentials, and overdue that it was given the past deadline.
 	refused, overdue atomic.Bool
 }
 

@@ -33,14 +33,14 @@ func AppendKeyParts(ctx context.Context, parts []string, r *routing.Rule, values
 	case values.HasArgs:
 		return appendChosen(parts, values.Args, indices), nil
 	case r.Header != "":
-		values := metadata.ValueFromOutgoingContext(ctx, r.Header)
+		args := metadata.ValueFromOutgoingContext(ctx, r.Header)
 		if r.IsRingHash() {
-			return appendEvenEmpty(parts, values, indices), nil
+			return appendChosenWithEmpty(parts, args, indices), nil
 		}
-		return appendChosen(parts, values, indices), nil
+		return appendChosen(parts, args, indices), nil
 	case r.RequestHashHeader != "":
-		values := metadata.ValueFromOutgoingContext(ctx, r.RequestHashHeader)
-		if key := strings.Join(values, ","); key != "" || len(values) > 0 && r.IsRingHash() {
+		texts := metadata.ValueFromOutgoingContext(ctx, r.RequestHashHeader)
+		if key := strings.Join(texts, ","); key != "" || len(texts) > 0 && r.IsRingHash() {
 			parts = append(parts, key)
 		}
 		return parts, nil
@@ -56,8 +56,8 @@ func AppendKeyParts(ctx context.Context, parts []string, r *routing.Rule, values
 	}
 }
 
-// appendEvenEmpty is appendChosen for ring_hash, to which a header's empty value is a key.
-func appendEvenEmpty(chosen, list []string, indices []int) []string {
+// appendChosenWithEmpty is appendChosen for ring_hash, to which a header's empty value is a key.
+func appendChosenWithEmpty(chosen, list []string, indices []int) []string {
 	for _, i := range indices {
 		if i >= 0 && i < len(list) {
 			chosen = append(chosen, list[i])
@@ -66,6 +66,7 @@ func appendEvenEmpty(chosen, list []string, indices []int) []string {
 	return chosen
 }
 
+// appendChosen appends the entries of list at the given indices, apart from those that are missing or empty.
 func appendChosen(chosen, list []string, indices []int) []string {
 	for _, i := range indices {
 		if i >= 0 && i < len(list) && list[i] != "" {

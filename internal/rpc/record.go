@@ -90,9 +90,9 @@ func (r *Record) Running() *Attempt {
 	return nil
 }
 
-// LastSent returns the latest attempt that has ended, or nil. It leaves out a pick
-// that gRPC threw away because its connection had just closed. A pick's Done runs
-// before the next pick.
+// LastSent returns the latest attempt that was sent and has ended, or nil. It leaves out a pick
+// that gRPC threw away because its connection had just closed. gRPC calls a pick's Done before
+// it picks again, so a retry always finds the attempt before it.
 func (r *Record) LastSent() *Attempt { return r.lastSent.Load() }
 
 // Reached reports whether a or an attempt before it went to a server.

@@ -14,14 +14,14 @@ import (
 // Values is everything that a context tells the picker. It is one value so that
 // a pick searches the context once. It does not change once attached.
 type Values struct {
-	Key             string
+	Key             string // from WithKey
 	HasKey, HasArgs bool
-	Shard           *routing.Shard
-	Aim             *Aim
-	Record          *Record // set by the interceptors
-	Probe           *Probe
-	Forward         *Forward
-	Args            []string
+	Shard           *routing.Shard // from WithShard
+	Aim             *Aim           // the backend that the call names, as with WithBackend
+	Record          *Record        // set by the interceptors
+	Probe           *Probe         // set if the call only looks for the policy, as ViewOf's does
+	Forward         *Forward       // set if a server is passing the call on
+	Args            []string       // from WithArguments
 }
 
 type valuesKey struct{}
@@ -46,6 +46,6 @@ type Channel struct {
 	Target string
 	// ID outlasts the channel's idle periods.
 	ID channelz.Identifier
-	// Instance is the ID of the policy instance that was told them. It is no part of the name.
+	// Instance is the ID of the policy instance that holds this value. It plays no part in telling channels apart.
 	Instance uint64
 }
