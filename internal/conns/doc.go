@@ -25,6 +25,14 @@
 // A connection that has gone silent is not closed, since the calls on it may yet be
 // answered. Its child is set aside, and another becomes current (silence.go, aside.go).
 //
+// # Terms
+//
+//   - A server greets a connection with its first HTTP/2 SETTINGS, which makes the SubConn ready.
+//   - A connection's wire is its [liveness.Conn], through which the watchdog sees its bytes.
+//   - To ask a server is to send it a frame that it must acknowledge. Any byte is an answer.
+//   - A spare is a connection that new calls do not use, and that is not known to be silent.
+//   - A connection that is given up stays open, but its streams are told to move.
+//
 // # Locks
 //
 // Locks are taken in this order:

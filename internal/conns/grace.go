@@ -13,9 +13,9 @@ type grace struct {
 	wave  *wave // of its latest grace, until it is ready or fails
 }
 
-// A wave is the servers that began to connect at about the same time. While some
-// of them are still arriving, the others are probably only slow, so they keep
-// their grace. Otherwise the first to arrive would get every waiting call.
+// A wave is the servers that began to connect at about the same time. A server
+// arrives when it becomes ready. While some keep arriving, the others are probably only
+// slow, so their grace is extended. Otherwise the first would get every waiting call.
 type wave struct {
 	began         time.Time
 	size, pending int // pending have neither arrived nor failed
@@ -29,8 +29,8 @@ func (w *wave) graceLeft(length time.Duration) time.Duration {
 	if w.lastArrival.IsZero() {
 		return 0
 	}
-	// A wave that arrives slowly is given longer for its next server, and so is
-	// one of which most are still to come.
+	// After an arrival, the others get one more grace. They get more if arrivals are far
+	// apart, and the most if over half of the wave is still connecting.
 	const mostGraces = 4
 	graces := min(max(1, 1.5*float64(w.lastGap)/float64(length)), mostGraces)
 	if 2*w.pending > w.size {

@@ -53,11 +53,11 @@ type Pool struct {
 
 	// mu guards the rest. Release it with unlock.
 	mu         sync.Mutex
-	rule       *routing.Rule // the top level's
+	rule       *routing.Rule // the rule of the config's top level
 	servers    []*Server     // indexed like the latest list
 	ready      int           // servers that are ready and take keys
-	lastNumber uint64        // of a connection
-	wave       *wave         // the latest
+	lastNumber uint64        // given to the latest connection
+	wave       *wave         // the latest group of servers to begin connecting
 	budget     redialBudget
 
 	// These hold what unlock has to do.
@@ -92,7 +92,7 @@ func (p *Pool) Update(rule *routing.Rule, list []Entry, install Report) {
 			all = append(all, s.statusLocked())
 		}
 	}
-	p.changed = nil // Those are among all.
+	p.changed = nil // all includes these changes, so they need no report of their own.
 	p.dialEachLocked(install(all))
 	toConnect := p.reportLocked()
 	p.mu.Unlock()

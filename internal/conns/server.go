@@ -22,10 +22,10 @@ type Server struct {
 	observer        atomic.Pointer[Observer]
 	history         atomic.Pointer[History]
 	connectingSince atomic.Int64 // on the pool's clock
-	dialRequested   atomic.Bool  // since it was last idle
+	dialRequested   atomic.Bool  // whether RequestDial has been called since the server was last idle
 	inFlight        atomic.Int64
-	readyNumber     atomic.Uint64
-	liveNumbers     atomic.Pointer[[]uint64]
+	readyNumber     atomic.Uint64            // see Connection
+	liveNumbers     atomic.Pointer[[]uint64] // see HasConnection
 	// These are made once, so that a pick allocates nothing.
 	done, countedDone func(balancer.DoneInfo)
 
@@ -37,7 +37,7 @@ type Server struct {
 	reported  Status           // the latest
 	subConn   balancer.SubConn // the latest that was ready
 	current   *child           // nil until it is dialled, and between paced redials
-	aside     []*child
+	aside     []*child         // those whose connections new calls do not use (aside.go)
 	grace     grace
 	redial    redial
 	watchdog  watchdog
@@ -163,7 +163,7 @@ func (s *Server) dialIfIdleLocked() {
 func (s *Server) dialLocked() {
 	if s.current == nil {
 		if s.redial.waiting || s.silence.underWay && !s.hasRoomLocked() {
-			return // Whatever ends that wait dials again.
+			return // It is dialled again when the redial is due, or when there is room.
 		}
 		s.current = s.newChildLocked()
 	}

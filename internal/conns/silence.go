@@ -8,8 +8,8 @@ import (
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// failAfter is how long a server must have been silent before it fails for want of a
-// second connection. One that has only paused may refuse a client that has one already.
+// failAfter is how long a server must have been silent before a failure to connect to it again
+// makes it Failed. A server that has only paused may refuse a second connection from one client.
 const failAfter = 20 * time.Second
 
 // A silence begins when the connection that calls use has answered nothing for the
@@ -24,9 +24,10 @@ const failAfter = 20 * time.Second
 // Until then the server is frozen or cut off, and counts as connecting.
 type silence struct {
 	underWay bool
-	// excuse is set until failAfter has passed, and failure is what it has excused.
-	excuse  timer
-	failure error
+	// failTimer runs until failAfter has passed. Until then, a failure to make the second
+	// connection does not fail the server, and is only kept in failure.
+	failTimer timer
+	failure   error
 }
 
 func (s *Server) beginSilenceLocked() {
@@ -36,7 +37,7 @@ func (s *Server) beginSilenceLocked() {
 	s.noteErrorLocked(unanswered)
 	(*s.observer.Load()).WentSilent()
 	s.silence.underWay = true
-	s.silence.excuse.set(s.pool, failAfter-timeout, func() {
+	s.silence.failTimer.set(s.pool, failAfter-timeout, func() {
 		if s.silence.failure != nil || s.current == nil {
 			s.setStateLocked(s.onFailureLocked(cmp.Or(s.silence.failure, unanswered)))
 		}
@@ -50,15 +51,15 @@ func (s *Server) beginSilenceLocked() {
 	} else {
 		s.followCurrentLocked()
 	}
-	// An answer that came while the connection was still being watched was not passed on.
+	// If the first connection answered just before it was set aside, asideAnswered was not called.
 	if !first.connection.isUnanswered() {
 		s.asideAnsweredLocked(first)
 	}
 }
 
-// holdsBackSecondLocked reports whether a new connection that is ready must wait a
+// delaysSecondLocked reports whether a new connection that is ready must wait a
 // step. A server that resumes answers both connections at once, and the first should win.
-func (s *Server) holdsBackSecondLocked() bool {
+func (s *Server) delaysSecondLocked() bool {
 	ch := s.current
 	wait := s.pool.step() - time.Since(ch.greetedAt)
 	if !s.silence.underWay || ch.connection.used || wait <= 0 {
@@ -72,10 +73,10 @@ func (s *Server) holdsBackSecondLocked() bool {
 	return true
 }
 
-// putsOffFailureLocked reports whether it is too early to fail the server for err. A
-// failure on a connection that was greeted is the server's own word on its health.
+// putsOffFailureLocked reports whether it is too early in a silence to fail the server for err.
+// A failure while the child has a connection comes from a health check, so it is never put off.
 func (s *Server) putsOffFailureLocked(err error) bool {
-	if !s.silence.excuse.isSet() || s.hasCurrentConnectionLocked() {
+	if !s.silence.failTimer.isSet() || s.hasCurrentConnectionLocked() {
 		return false
 	}
 	s.silence.failure = err
@@ -107,6 +108,6 @@ func (s *Server) reviewSilenceLocked() {
 }
 
 func (s *Server) endSilenceLocked() {
-	s.silence.excuse.stop()
+	s.silence.failTimer.stop()
 	s.silence = silence{}
 }

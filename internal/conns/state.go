@@ -8,7 +8,8 @@ import (
 	"github.com/grpchash/grpchash/internal/routing"
 )
 
-// followCurrentLocked moves the server to the state that its current child's calls for.
+// followCurrentLocked sets the server's state from what its current child last reported. Each of
+// the on...Locked methods handles one of the child's states, and returns the server's next.
 func (s *Server) followCurrentLocked() {
 	switch ch := s.current; ch.state {
 	case connectivity.Ready:
@@ -30,7 +31,7 @@ func (s *Server) followCurrentLocked() {
 const enoughLazyServers = 16
 
 func (s *Server) onReadyLocked() routing.State {
-	if s.holdsBackSecondLocked() {
+	if s.delaysSecondLocked() {
 		return s.state
 	}
 	s.endSilenceLocked()

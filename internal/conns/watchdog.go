@@ -7,8 +7,9 @@ import (
 	"github.com/grpchash/grpchash/internal/liveness"
 )
 
-// silenceTimeout is counted in steps, and not in time. A pause of this process then
-// takes up only one step, and what arrived during it is read before the next.
+// The watchdog divides silenceTimeout into steps, and counts its timer's firings instead of
+// reading the clock. If this process is paused, that then uses up only one step, and what
+// arrived during the pause is read before the next.
 const (
 	stepsBeforeAsking  = 2
 	stepsBeforeDialing = 4
@@ -27,7 +28,7 @@ type watchdog struct {
 	wire     atomic.Pointer[liveness.Conn] // nil unless the server is ready and can be watched
 	timer    *time.Timer                   // made before the server is first ready
 	armed    atomic.Bool                   // whether the timer is set
-	objected atomic.Bool                   // the server must not be asked again
+	objected atomic.Bool                   // the server answered with ENHANCE_YOUR_CALM, so it is not asked again
 
 	steps int // that have passed in silence; zero until the server has been asked
 }
@@ -45,8 +46,8 @@ func (p *Pool) step() time.Duration { return time.Duration(p.watchStep.Load()) }
 
 func (p *Pool) watches() bool { return p.step() > 0 }
 
-// startWatch leaves the watch open for ever if there is nothing to watch, so that
-// later picks need not come here.
+// startWatch notes when a call began to wait for the server, and sets the watchdog's timer. If the
+// connection cannot be watched, the time stays noted, so that later picks skip this function.
 func (h *Handle) startWatch() {
 	pool, w := h.server.pool, &h.server.watchdog
 	now := max(int64(pool.Clock.Now()), 1)
