@@ -24,8 +24,8 @@ import (
 // are listed. Kubernetes has deprecated FQDN and gives it no meaning.
 var families = []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6}
 
-// A sighting is what one slice says of one backend.
-type sighting struct {
+// A sliceEntry is what one slice says of one backend.
+type sliceEntry struct {
 	identity    string // the pod's name, or the address of anything else
 	uid         types.UID
 	family      discoveryv1.AddressType
@@ -97,19 +97,19 @@ func backendsIn(usable []*discoveryv1.EndpointSlice, p port) []backend {
 	for _, slice := range usable {
 		total += len(slice.Endpoints)
 	}
-	sightings := make([]sighting, 0, total)
+	entries := make([]sliceEntry, 0, total)
 	for _, slice := range usable {
 		number := p.numberIn(slice)
 		if trustNumber {
 			number = p.number
 		}
 		if number != 0 {
-			sightings = appendSightings(sightings, slice, number)
+			entries = appendEntries(entries, slice, number)
 		}
 	}
-	spreadTermination(sightings)
-	groups := make(map[string][]sighting, total)
-	for _, s := range sightings {
+	spreadTermination(entries)
+	groups := make(map[string][]sliceEntry, total)
+	for _, s := range entries {
 		groups[s.identity] = append(groups[s.identity], s)
 	}
 	backends := make([]backend, 0, len(groups))
@@ -120,14 +120,14 @@ func backendsIn(usable []*discoveryv1.EndpointSlice, p port) []backend {
 	return backends
 }
 
-func appendSightings(sightings []sighting, slice *discoveryv1.EndpointSlice, number int32) []sighting {
+func appendEntries(entries []sliceEntry, slice *discoveryv1.EndpointSlice, number int32) []sliceEntry {
 	for _, e := range slice.Endpoints {
 		if len(e.Addresses) == 0 {
 			continue
 		}
 		// Kubernetes gives no meaning to an endpoint's further addresses.
 		address := net.JoinHostPort(e.Addresses[0], strconv.Itoa(int(number)))
-		s := sighting{
+		s := sliceEntry{
 			identity:    address,
 			family:      slice.AddressType,
 			address:     address,
@@ -142,34 +142,34 @@ func appendSightings(sightings []sighting, slice *discoveryv1.EndpointSlice, num
 				s.identity = ref.Namespace + "/" + ref.Name
 			}
 		}
-		sightings = append(sightings, s)
+		entries = append(entries, s)
 	}
-	return sightings
+	return entries
 }
 
-// spreadTermination marks every sighting of a pod that any slice calls
+// spreadTermination marks every entry of a pod that any slice calls
 // terminating, since that is never undone.
-func spreadTermination(sightings []sighting) {
+func spreadTermination(entries []sliceEntry) {
 	terminating := map[types.UID]bool{}
-	for _, s := range sightings {
+	for _, s := range entries {
 		if s.terminating && s.uid != "" {
 			terminating[s.uid] = true
 		}
 	}
-	for i, s := range sightings {
-		sightings[i].terminating = s.terminating || terminating[s.uid]
+	for i, s := range entries {
+		entries[i].terminating = s.terminating || terminating[s.uid]
 	}
 }
 
-// merge takes the sightings of one identity, newest first. The newest that is
+// merge takes the entries of one identity, newest first. The newest that is
 // not terminating decides, or else the newest. Those with another UID are of a
 // pod that has been replaced.
-func merge(group []sighting) backend {
-	decider := group[max(0, slices.IndexFunc(group, func(s sighting) bool { return !s.terminating }))]
+func merge(group []sliceEntry) backend {
+	decider := group[max(0, slices.IndexFunc(group, func(s sliceEntry) bool { return !s.terminating }))]
 	b := backend{identity: decider.identity, zone: decider.zone, status: decider.status()}
 	b.unready = !decider.ready && !decider.terminating
 	for _, family := range families {
-		if i := slices.IndexFunc(group, func(s sighting) bool {
+		if i := slices.IndexFunc(group, func(s sliceEntry) bool {
 			return s.family == family && s.uid == decider.uid && s.terminating == decider.terminating
 		}); i >= 0 {
 			b.addresses = append(b.addresses, group[i].address)
@@ -179,7 +179,7 @@ func merge(group []sighting) backend {
 	return b
 }
 
-func (s sighting) status() attr.Status {
+func (s sliceEntry) status() attr.Status {
 	switch {
 	// publishNotReadyAddresses keeps a terminating pod ready to the end.
 	case s.ready && !s.terminating:

@@ -21,7 +21,7 @@ import (
 // to see whether the namespace works.
 const (
 	classPathVariable = "GRPCHASH_DUBBO_CLASS_PATH"
-	probeVariable     = "GRPCHASH_DUBBO_PROBE"
+	trialVariable     = "GRPCHASH_DUBBO_TRIAL"
 )
 
 // Isolate builds the Maven project in the given directory, and runs body in a
@@ -30,7 +30,7 @@ const (
 // t is a top-level test.
 func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 	t.Helper()
-	if os.Getenv(probeVariable) != "" {
+	if os.Getenv(trialVariable) != "" {
 		testkit.Must(t, testkit.RaiseLoopback())
 		return
 	}
@@ -44,9 +44,9 @@ func Isolate(t *testing.T, project string, body func(t *testing.T)) {
 	}
 	pattern := "^" + regexp.QuoteMeta(t.Name()) + "$"
 	// Some systems let a process make a namespace, but not bring its loopback up.
-	probe := exec.Command(os.Args[0], "-test.run="+pattern)
-	probe.Env, probe.SysProcAttr = append(os.Environ(), probeVariable+"=1"), testkit.NewNetwork()
-	if probe.SysProcAttr == nil || probe.Run() != nil {
+	trial := exec.Command(os.Args[0], "-test.run="+pattern)
+	trial.Env, trial.SysProcAttr = append(os.Environ(), trialVariable+"=1"), testkit.NewNetwork()
+	if trial.SysProcAttr == nil || trial.Run() != nil {
 		testkit.Missing(t, "Support for network namespaces", "use Linux, as root or with user namespaces allowed")
 	}
 
