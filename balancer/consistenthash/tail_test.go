@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/codes"
+	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
@@ -232,6 +233,60 @@ func TestSpeedMovesNoKeyFromItsOnlyOwnerOrItsZone(t *testing.T) {
 			if after := f.load(200, 20*time.Millisecond).answeredBy; !maps.Equal(before, after) || after[f.servers[2].Addr] == 0 {
 				t.Errorf("under %s, calls went to %v and then to %v", config, before, after)
 			}
+		})
+	}
+}
+
+// openStreams opens n streams with different keys, and returns how many each server took.
+// They last until they fail, or for the lifetime.
+func (f *timedFleet) openStreams(n int, lifetime time.Duration) map[string]int {
+	takenBy := map[string]int{}
+	for _, key := range testkit.Keys(n) {
+		ctx := consistenthash.WithKey(testkit.Within(f.t, lifetime), key)
+		stream, err := testpb.NewTestServiceClient(f.conn).StreamingOutputCall(ctx, &testpb.StreamingOutputCallRequest{})
+		testkit.Must(f.t, err)
+		if response, err := stream.Recv(); err == nil {
+			takenBy[string(response.GetPayload().GetBody())]++
+			go func() { _, _ = stream.Recv() }()
+		}
+	}
+	return takenBy
+}
+
+// A stream gives no good answer while it lasts, so it cannot end a rest.
+func TestOwnerOfStreamsIsNotShunned(t *testing.T) {
+	const streams = 140
+	for name, before := range map[string]func(*timedFleet, *testkit.Server){
+		"after a restart has cut them": func(f *timedFleet, s *testkit.Server) {
+			f.openStreams(streams, time.Hour)
+			time.Sleep(time.Minute)
+			s.Kill()
+			restarted := f.network.Serve(f.t, s.Addr)
+			f.answerAfter(restarted, usualTime, nil)
+			time.Sleep(3 * time.Second)
+		},
+		"after they have reached their deadlines": func(f *timedFleet, _ *testkit.Server) {
+			f.openStreams(streams, time.Minute)
+			time.Sleep(time.Minute + time.Second)
+		},
+		"after it has refused them": func(f *timedFleet, s *testkit.Server) {
+			f.answerAfter(s, 0, status.Error(codes.Unavailable, ""))
+			f.openStreams(streams, time.Hour)
+			f.answerAfter(s, usualTime, nil)
+			time.Sleep(10 * time.Second)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f := newTimedFleet(t, testkit.ServiceConfig(`{"owners":3}`)).connected()
+				before(f, f.servers[1])
+				takenBy := f.openStreams(streams, time.Hour)
+				for _, b := range f.snapshot().Backends {
+					if b.Resting || takenBy[b.ID] < streams/7/2 {
+						t.Errorf("Resting is %v for %s, and the streams went to %v", b.Resting, b.ID, takenBy)
+					}
+				}
+			})
 		})
 	}
 }

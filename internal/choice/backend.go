@@ -14,6 +14,9 @@ const (
 	restDoublings = 5
 	// passesBeforeTrial keeps trials a small part of a quiet client's calls.
 	passesBeforeTrial = 20
+	// restLapsesAfter is how long a rest outlasts the last bad answer. Trials that are
+	// streams, or are cancelled, give no answer that could end it.
+	restLapsesAfter = 10 * time.Second
 )
 
 // A Backend is what a channel has lately seen of one server. The zero Backend is
@@ -23,17 +26,23 @@ type Backend struct {
 	// calls drop out of it, so that long-lived streams do not make a backend look busy.
 	open recentCount
 	// bad counts the bad answers since the last good one.
-	bad atomic.Int32
+	bad     atomic.Int32
+	lastBad atomic.Int64 // on the channel's clock
 
 	// These count from the last bad answer or trial call.
 	passes    atomic.Int32
 	restBegan atomic.Int64 // on the channel's clock
 
-	_ [32]byte // fills a cache line, so that calls to different backends do not contend
+	_ [16]byte // fills a cache line, so that calls to different backends do not contend
 }
 
-// IsResting reports whether calls avoid the backend when they have another owner.
-func (b *Backend) IsResting() bool { return b.bad.Load() >= badBeforeRest }
+func (b *Backend) isResting(clock *clock) bool {
+	return b.bad.Load() >= badBeforeRest && !b.hasLapsed(clock)
+}
+
+func (b *Backend) hasLapsed(clock *clock) bool {
+	return clock.now()-time.Duration(b.lastBad.Load()) >= restLapsesAfter
+}
 
 func (b *Backend) takeTrial(clock *clock) bool {
 	if b.passes.Load() < passesBeforeTrial {
@@ -56,9 +65,14 @@ func (b *Backend) noteGoodAnswer() {
 }
 
 func (b *Backend) noteBadAnswer(c *Channel) {
+	now := c.clock.now()
 	b.passes.Store(0)
-	b.restBegan.Store(int64(c.clock.now()))
-	if b.bad.Load() < badBeforeRest+restDoublings && b.bad.Add(1) == badBeforeRest {
+	b.restBegan.Store(int64(now))
+	sinceLast, bad := now-time.Duration(b.lastBad.Swap(int64(now))), b.bad.Load()
+	if bad < badBeforeRest+restDoublings {
+		bad = b.bad.Add(1)
+	}
+	if bad == badBeforeRest || bad > badBeforeRest && sinceLast >= restLapsesAfter {
 		c.onRest()
 	}
 }

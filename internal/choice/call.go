@@ -32,6 +32,7 @@ type call struct {
 	done func(balancer.DoneInfo) // the call's end method
 
 	ctx     context.Context
+	method  string
 	channel *Channel
 	backend *Backend
 	next    func(balancer.DoneInfo)
@@ -57,7 +58,7 @@ func (c *Chooser) Begin(i int, pick balancer.PickInfo, next func(balancer.DoneIn
 	}
 	backend := c.Owners[i].Backend
 	begun.ctx, begun.channel, begun.backend, begun.next = pick.Ctx, c.Channel, backend, next
-	begun.second = c.Channel.clock.second()
+	begun.method, begun.second = pick.FullMethodName, c.Channel.clock.second()
 
 	// Timing the first call of each second lets a quiet client learn quickly too.
 	isFirst := backend.open.add(begun.second)
@@ -88,6 +89,8 @@ func (c *call) judge(info balancer.DoneInfo) {
 		// gRPC threw the pick away.
 	case code == codes.DeadlineExceeded && c.median != nil && c.median.isEarly(took):
 		// The caller left no time for even a usual answer.
+	case c.channel.isFault(code) && c.mayBeOldStream(info):
+		// A restart or a deadline ends many streams at once, and that says nothing of new calls.
 	case c.channel.isFault(code), code == codes.Canceled && errors.Is(context.Cause(c.ctx), ErrOvertaken):
 		c.backend.noteBadAnswer(c.channel)
 	case c.median == nil:
@@ -107,4 +110,11 @@ func (c *call) judge(info balancer.DoneInfo) {
 			c.median.add(took)
 		}
 	}
+}
+
+// mayBeOldStream reports whether the call had heard from its server, and has lasted for
+// seconds without being slow for its method. A pick is not told which calls are streams.
+func (c *call) mayBeOldStream(info balancer.DoneInfo) bool {
+	leastAge := c.channel.clock.now() - time.Duration(c.second)*time.Second
+	return info.BytesReceived && leastAge >= time.Second && !c.channel.medians.of(c.method).isSlow(leastAge)
 }

@@ -4,7 +4,7 @@
 // A call draws two owners, and takes the one with fewer calls open for its weight.
 // That alone would feed an owner that fails fast, and would not help a client that
 // makes one call at a time. So an owner also rests after three bad answers in a row,
-// and gets only a trial call now and then until it gives a good one.
+// and gets only a trial call now and then until it gives a good one, or no more bad ones.
 //
 // Nothing here takes a lock that a pick could wait for.
 package choice
@@ -48,7 +48,7 @@ type Owner struct {
 func (c *Chooser) Choose(owners []int) int {
 	active := 0
 	for _, i := range owners {
-		if !c.Owners[i].IsResting() {
+		if !c.IsResting(i) {
 			owners[active] = i
 			active++
 		} else if c.TakeTrial(i) {
@@ -64,6 +64,9 @@ func (c *Chooser) Choose(owners []int) int {
 		return c.lessBusy(drawTwo(owners[:active]))
 	}
 }
+
+// IsResting reports whether calls avoid backend i when they have another owner.
+func (c *Chooser) IsResting(i int) bool { return c.Owners[i].isResting(&c.Channel.clock) }
 
 // TakeTrial reports whether a call should go to backend i, which is resting. If not,
 // it counts the call as one that passed it.

@@ -69,19 +69,62 @@ func TestWhichAnswersPutAnOwnerToRest(t *testing.T) {
 			}
 			for n := 1; n <= badBeforeRest; n++ {
 				c.answer(1, tc.took, tc.code)
-				if got := c.Owners[1].IsResting(); got != (tc.rests && n == badBeforeRest) {
+				if got := c.IsResting(1); got != (tc.rests && n == badBeforeRest) {
 					t.Errorf("%s: resting is %v after %d answers", name, got, n)
 				}
 			}
 			c.answer(1, 0, codes.Canceled)
-			if c.Owners[1].IsResting() != tc.rests {
+			if c.IsResting(1) != tc.rests {
 				t.Errorf("%s: a cancellation changed whether it rests", name)
 			}
-			if c.answer(1, tc.median, codes.OK); c.Owners[1].IsResting() {
+			if c.answer(1, tc.median, codes.OK); c.IsResting(1) {
 				t.Errorf("%s: it rests after a good answer", name)
 			}
 		})
 	}
+}
+
+func TestLateFaultIsBadUnlessTheCallMayBeAStream(t *testing.T) {
+	for name, tc := range map[string]struct {
+		hasMedian, heardFromServer, rests bool
+	}{
+		"a method that is usually quick": {true, true, true},
+		"a server that said nothing":     {false, false, true},
+		"a method that never ends well":  {false, true, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newChooser(1, 1)
+			for i := 0; tc.hasMedian && i < fewestSamples; i++ {
+				c.answer(0, time.Millisecond, codes.OK)
+			}
+			for range badBeforeRest {
+				done := c.Begin(1, somePick, nil)
+				time.Sleep(3 * time.Second)
+				done(balancer.DoneInfo{BytesSent: true, BytesReceived: tc.heardFromServer, Err: status.Error(codes.Unavailable, "")})
+			}
+			if c.IsResting(1) != tc.rests {
+				t.Errorf("%s: resting is %v", name, !tc.rests)
+			}
+		})
+	}
+}
+
+func TestRestLapsesUntilTheNextBadAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, rests := newChooser(1, 1), 0
+		c.Channel.onRest = func() { rests++ }
+		for want, badAnswers := range []int{20, 1} {
+			for range badAnswers {
+				c.answer(1, 0, codes.Unavailable)
+			}
+			if time.Sleep(restLapsesAfter - 1); !c.IsResting(1) || rests != want+1 {
+				t.Errorf("after %d bad answers, resting is %v and %d rests are counted", badAnswers, c.IsResting(1), rests)
+			}
+			if time.Sleep(1); c.IsResting(1) {
+				t.Error("the rest has not lapsed")
+			}
+		}
+	})
 }
 
 func TestTrialNeedsBothRestAndPasses(t *testing.T) {
@@ -93,7 +136,7 @@ func TestTrialNeedsBothRestAndPasses(t *testing.T) {
 		for _, step := range []struct {
 			wait          time.Duration
 			calls, trials int
-		}{{longestRest - 1, 100, 0}, {1, 100, 1}, {longestRest, 1, 1}, {time.Hour, passesBeforeTrial, 0}, {0, 1, 1}} {
+		}{{longestRest - 1, 100, 0}, {1, 100, 1}, {longestRest, 1, 1}, {5 * longestRest, passesBeforeTrial, 0}, {0, 1, 1}} {
 			time.Sleep(step.wait)
 			if got := c.shares(step.calls)[1]; got != step.trials {
 				t.Errorf("%+v: it got %d trials", step, got)

@@ -36,7 +36,7 @@ func (b *Balancer) chooserFor(next *table) *choice.Chooser {
 }
 
 // isResting reports whether calls avoid backend i for its slow or failed answers.
-func (t *table) isResting(i int) bool { return t.chooser != nil && t.chooser.Owners[i].IsResting() }
+func (t *table) isResting(i int) bool { return t.chooser != nil && t.chooser.IsResting(i) }
 
 // A preference ranks a backend by how likely it is to answer soon. The greatest is the best.
 type preference int
