@@ -17,22 +17,29 @@ import (
 type replyKind struct {
 	goType  reflect.Type             // nil for a nil reply
 	message protoreflect.MessageType // nil unless it is a protobuf message
+	// before is a shallow copy of what any other pointer held when the call began.
+	before reflect.Value
 }
 
 func kindOf(reply any) replyKind {
 	kind := replyKind{goType: reflect.TypeOf(reply)}
 	if message, ok := reply.(proto.Message); ok {
 		kind.message = message.ProtoReflect().Type()
+	} else if pointer := reflect.ValueOf(reply); pointer.Kind() == reflect.Pointer && !pointer.IsNil() {
+		kind.before = reflect.New(kind.goType.Elem()).Elem()
+		kind.before.Set(pointer.Elem())
 	}
 	return kind
 }
 
-// A spareReply takes the answer to a hedge. A protobuf message is decoded into a new one
-// of its type. Any other reply may hold things that its codec needs and that cannot be
-// copied, so its bytes are kept, and decoded into the caller's reply if the hedge wins.
+// A spareReply takes the answer to a hedge. For a protobuf message, or a reply that was
+// empty, that is decoded into a new one of its type. Any other reply may hold things that
+// its codec needs and that cannot be copied, so the answer's bytes are kept, and decoded
+// into the caller's reply if the hedge wins.
 type spareReply struct {
-	value any           // for gRPC and later interceptors
-	codec *keepingCodec // nil for a protobuf message
+	value  any           // for gRPC and later interceptors
+	codec  *keepingCodec // nil unless the bytes are kept
+	before reflect.Value // as in [replyKind]
 }
 
 func newSpareReply(kind replyKind, opts []grpc.CallOption) *spareReply {
@@ -42,7 +49,10 @@ func newSpareReply(kind replyKind, opts []grpc.CallOption) *spareReply {
 			return &spareReply{value: message}
 		}
 	}
-	spare := &spareReply{codec: codecOf(opts)}
+	spare := &spareReply{before: kind.before}
+	if !kind.before.IsValid() || !kind.before.IsZero() {
+		spare.codec = codecOf(opts)
+	}
 	if kind.goType != nil && kind.goType.Kind() == reflect.Pointer {
 		spare.value = reflect.New(kind.goType.Elem()).Interface()
 	}
@@ -63,11 +73,15 @@ func (r *spareReply) copyTo(reply any) error {
 		proto.Reset(reply.(proto.Message))
 		proto.Merge(reply.(proto.Message), message)
 	case r.codec != nil && r.codec.received:
+		// The first copy may have had its message but no status, and some codecs add to what they find.
+		if r.before.IsValid() {
+			reflect.ValueOf(reply).Elem().Set(r.before)
+		}
 		if err := r.codec.real.Unmarshal(r.codec.kept, reply); err != nil {
 			return status.Errorf(codes.Internal, "grpc: failed to unmarshal the received message: %v", err)
 		}
 	case r.value != nil && !reflect.ValueOf(reply).IsNil():
-		// A later interceptor gave the answer itself, or chose another codec.
+		// The reply was empty, or a later interceptor gave the answer itself or forced another codec.
 		reflect.ValueOf(reply).Elem().Set(reflect.ValueOf(r.value).Elem())
 	}
 	return nil

@@ -2,7 +2,9 @@ package consistenthash_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -99,6 +101,69 @@ func TestHedgeWorksWithAnyCodec(t *testing.T) {
 					t.Errorf("the reply is %v, and the content types are %q and %q; want one from %s", response, first, second, order[1].Addr)
 				}
 			})
+		})
+	}
+}
+
+// An appendingCodec adds to what its reply holds, as JSON's and vtprotobuf's codecs do.
+type appendingCodec struct{}
+
+func init() { encoding.RegisterCodec(appendingCodec{}) }
+
+func (appendingCodec) Name() string                  { return "appending" }
+func (appendingCodec) Marshal(v any) ([]byte, error) { return []byte(*v.(*string)), nil }
+
+func (appendingCodec) Unmarshal(data []byte, v any) error {
+	*v.(*string) += string(data)
+	return nil
+}
+
+// newStallingFleet serves every method with the appending codec. Each copy of a call gets
+// its number as its reply, but the first gets no status after that.
+func newStallingFleet(t *testing.T, later ...grpc.DialOption) *timedFleet {
+	f := newHedgedFleet(t, "", later...)
+	var copies atomic.Int32
+	for _, s := range f.servers {
+		s.Kill()
+		f.network.Serve(t, s.Addr, grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+			n := copies.Add(1)
+			err := stream.SendMsg(new(fmt.Sprint(n)))
+			if n == 1 {
+				select {
+				case <-time.After(slowTime):
+				case <-stream.Context().Done():
+				}
+			}
+			return err
+		}))
+	}
+	return f.connected()
+}
+
+func TestWinnersReplyHasNothingOfTheLosers(t *testing.T) {
+	for _, before := range []string{"", "copy "} {
+		synctest.Test(t, func(t *testing.T) {
+			f, reply := newStallingFleet(t), before
+			testkit.Must(t, f.conn.Invoke(t.Context(), "/a.B/C", new(""), &reply, grpc.CallContentSubtype("appending")))
+			if reply != before+"2" {
+				t.Errorf("the reply is %q, want %q", reply, before+"2")
+			}
+		})
+	}
+}
+
+func TestHedgeWorksWithACodecThatALaterInterceptorChooses(t *testing.T) {
+	for _, option := range []grpc.CallOption{grpc.CallContentSubtype("appending"), grpc.ForceCodec(appendingCodec{})} {
+		synctest.Test(t, func(t *testing.T) {
+			choose := func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn,
+				invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+			) error {
+				return invoke(ctx, method, request, reply, cc, append(opts, option)...)
+			}
+			f, reply := newStallingFleet(t, grpc.WithChainUnaryInterceptor(choose)), ""
+			if err := f.conn.Invoke(t.Context(), "/a.B/C", new(""), &reply); err != nil || reply != "2" {
+				t.Errorf("with a %T, the reply is %q and the error is %v", option, reply, err)
+			}
 		})
 	}
 }
