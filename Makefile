@@ -57,9 +57,11 @@ test-simulated:
 # go.mod holds the lowest supported grpc-go, so that users need not upgrade.
 test-grpc-versions:
 	$(call each,$(PUBLIC_MODULES),test "$$(go list -m -f '{{.Version}}' google.golang.org/grpc)" = $(GRPC_LOWEST))
+ifneq ($(GRPC_LOWEST),$(GRPC_NEWEST))
 	mkdir -p $(TOOLS) && cp go.mod $(TOOLS)/newest.mod && cp go.sum $(TOOLS)/newest.sum
 	go get -modfile $(TOOLS)/newest.mod google.golang.org/grpc@$(GRPC_NEWEST)
 	go test -modfile $(TOOLS)/newest.mod -timeout 20m -skip '$(LIVE_DUBBO)' ./...
+endif
 
 lint: $(GOLANGCI_LINT)
 	@test -z "$$(gofmt -l .)" || { echo "not formatted:"; gofmt -l .; exit 1; }

@@ -70,12 +70,19 @@ func compareConnections(b *testing.B, security string, addresses []string, creds
 	}
 
 	unwatched := ours.with(`"silenceTimeout":"0s"`).alone(grpc.WithTransportCredentials(creds))
-	sizes := medianFootprints(b, addresses, theirs, own, unwatched)
-	for i, label := range []string{"Heap and stacks for each idle connection, " + security, "The same with the watchdog off"} {
-		ownSize, theirSize := sizes[i+1], sizes[0]
-		ratio := (ownSize.heap + ownSize.stacks) / (theirSize.heap + theirSize.stacks)
-		printRow(label, ownSize.String(), theirSize.String(), fmt.Sprintf("%.2f", ratio))
+	lazy := ours.with(`"connect":"lazy"`).alone(grpc.WithTransportCredentials(creds))
+	reaching := func(c client, backends int) func() footprint {
+		return func() footprint { return idleFootprint(b, c, addresses, backends) }
 	}
+	all := len(addresses)
+	sizes := medianFootprints(reaching(theirs, all), reaching(own, all), reaching(unwatched, all), reaching(lazy, 1))
+	theirSize, unconnected := sizes[0], sizes[3]
+	printSize := func(label string, size footprint) {
+		printRow(label, size.String(), theirSize.String(), fmt.Sprintf("%.2f", (size.heap+size.stacks)/(theirSize.heap+theirSize.stacks)))
+	}
+	printSize("Heap and stacks for each connected backend, "+security, sizes[1])
+	printSize("The same with the watchdog off", sizes[2])
+	printSize("Less what a backend takes unconnected", footprint{sizes[1].heap - unconnected.heap, sizes[1].stacks - unconnected.stacks})
 }
 
 // A footprint is memory in use, in bytes. The heap is much the same from run to run, and stacks are not.
@@ -83,12 +90,12 @@ type footprint struct{ heap, stacks float64 }
 
 func (f footprint) String() string { return fmt.Sprintf("%.1f + %.1f kB", f.heap/1e3, f.stacks/1e3) }
 
-func medianFootprints(b *testing.B, addresses []string, clients ...client) (medians []footprint) {
+func medianFootprints(clients ...func() footprint) (medians []footprint) {
 	const rounds = 7
 	heaps, stacks := make([][]float64, len(clients)), make([][]float64, len(clients))
 	for range rounds {
-		for i, c := range clients {
-			each := idleFootprint(b, c, addresses)
+		for i, measureOnce := range clients {
+			each := measureOnce()
 			heaps[i], stacks[i] = append(heaps[i], each.heap), append(stacks[i], each.stacks)
 		}
 	}
@@ -100,12 +107,12 @@ func medianFootprints(b *testing.B, addresses []string, clients ...client) (medi
 	return medians
 }
 
-// idleFootprint returns what a channel holds for each backend once all have had a call.
+// idleFootprint returns what a channel holds for each backend once so many have had a call.
 // That includes the backend's counters and its part of the ring.
-func idleFootprint(b *testing.B, c client, addresses []string) footprint {
+func idleFootprint(b *testing.B, c client, addresses []string, backends int) footprint {
 	goroutines, before := runtime.NumGoroutine(), inUse()
 	conn := c.dial(b, addresses)
-	for i, called := 0, map[string]bool{}; len(called) < len(addresses); i++ {
+	for i, called := 0, map[string]bool{}; len(called) < backends; i++ {
 		// Keys in a header would stay in the connections' compression tables, and hashing takes more calls to reach all.
 		ctx := consistenthash.WithKey(b.Context(), fmt.Sprint(i))
 		var server peer.Peer
