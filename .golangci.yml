@@ -25,7 +25,6 @@ linters:
             - pkg: github.com/grpchash/grpchash/balancer/fanout
             - pkg: github.com/grpchash/grpchash/balancer/metrics
             - pkg: github.com/grpchash/grpchash/balancer/node
-            - pkg: github.com/grpchash/grpchash/balancer/node
             - pkg: github.com/grpchash/grpchash/balancer/ringz
         siblings-and-routing-import-no-sibling-nor-the-policy:
           files:
