@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/grpchash/grpchash/internal/rpc"
 )
@@ -96,16 +97,25 @@ func (c *codec) encodeAsServer(message any) (data []byte, err error) {
 // sampleField is a field that no message declares. Only protobuf's binary form keeps it as it is.
 var sampleField = protowire.AppendVarint(protowire.AppendTag(nil, protowire.LastReservedNumber, protowire.VarintType), 1)
 
-// replyMaker returns a function that makes empty replies. The types may be nil.
-func (c *codec) replyMaker(types *messageTypes) func() any {
-	if types != nil {
-		sample := types.reply.New()
-		sample.SetUnknown(sampleField)
-		if data, err := c.encodeAsServer(sample.Interface()); err == nil && bytes.Equal(data, sampleField) {
-			return func() any { return types.reply.New().Interface() }
-		}
+// sampleOf returns an empty message to try a codec on. It is of another type if this one has required fields.
+func sampleOf(messageType protoreflect.MessageType) proto.Message {
+	if sample := messageType.New().Interface(); proto.CheckInitialized(sample) == nil {
+		return sample
 	}
-	return func() any { return new(encoded) }
+	return new(emptypb.Empty)
+}
+
+// replyType returns the type to decode replies into, or nil if they must stay encoded. The types may be nil.
+func (c *codec) replyType(types *messageTypes) protoreflect.MessageType {
+	if types == nil {
+		return nil
+	}
+	sample := sampleOf(types.reply)
+	sample.ProtoReflect().SetUnknown(sampleField)
+	if data, err := c.encodeAsServer(sample); err != nil || !bytes.Equal(data, sampleField) {
+		return nil
+	}
+	return types.reply
 }
 
 // forCaller returns a reply as the server can send it.

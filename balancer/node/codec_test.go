@@ -18,6 +18,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/grpchash/grpchash/internal/testkit"
 )
@@ -72,6 +75,19 @@ func TestMessagesOfAnySizeThatTheServersAllowPass(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestReplyThatFitsTheServersLimitOnlyWhenCompressedPasses(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fleet) {
+		f.before = []grpc.ServerOption{grpc.MaxSendMsgSize(1000)}
+		f.start(2)
+		ctx, conn := withUser(t.Context(), f.keyOrdered(1)), f.servers[0].direct()
+		for _, k := range kinds {
+			if o := k.carrying(ctx, conn, make([]byte, 5000), grpc.UseCompressor(gzip.Name)); o.err != nil || o.server() != "node-1" {
+				t.Errorf("%s: served by %q with error %v", k.name, o.server(), o.err)
+			}
+		}
+	})
 }
 
 func TestFieldsThatTheFirstServerDoesNotKnowPass(t *testing.T) {
@@ -200,5 +216,87 @@ func TestCallStaysIfTheServersCodecCannotEncodeItsRequest(t *testing.T) {
 			}
 		}
 		wantLoggedOnce(t, f.servers[0], "/test.Notes/One", "cannot encode", "note")
+	})
+}
+
+// A oneWayCodec refuses to encode the test service's requests.
+type oneWayCodec struct{ jsonCodec }
+
+func (oneWayCodec) Marshal(message any) ([]byte, error) {
+	if strings.HasSuffix(string(proto.MessageName(message.(proto.Message))), "Request") {
+		return nil, errors.New("that is a request")
+	}
+	return json.Marshal(message)
+}
+
+func TestEveryKindOfCallStaysIfItsGeneratedRequestCannotBeEncoded(t *testing.T) {
+	for _, k := range kinds {
+		simulate(t, func(t *testing.T, f *fleet) {
+			f.before = []grpc.ServerOption{grpc.ForceServerCodec(oneWayCodec{})}
+			f.start(2)
+			o := k.on(withUser(t.Context(), f.keyOrdered(1)), f.servers[0].direct(), grpc.CallContentSubtype("json"))
+			if o.err != nil || o.server() != "node-0" {
+				t.Errorf("%s: served by %q with error %v", k.name, o.server(), o.err)
+			}
+			wantLoggedOnce(t, f.servers[0], "cannot encode", "that is a request")
+		})
+	}
+}
+
+// The method test.Names/Echo takes and gives a namePart, whose fields are required.
+type namePart = descriptorpb.UninterpretedOption_NamePart
+
+func init() {
+	part := new("." + string(proto.MessageName(new(namePart))))
+	file, err := protodesc.NewFile(&descriptorpb.FileDescriptorProto{
+		Name: new("names.proto"), Package: new("test"), Dependency: []string{"google/protobuf/descriptor.proto"},
+		Service: []*descriptorpb.ServiceDescriptorProto{{
+			Name:   new("Names"),
+			Method: []*descriptorpb.MethodDescriptorProto{{Name: new("Echo"), InputType: part, OutputType: part}},
+		}},
+	}, protoregistry.GlobalFiles)
+	if err == nil {
+		err = protoregistry.GlobalFiles.RegisterFile(file)
+	}
+	if err != nil {
+		panic(err)
+	}
+}
+
+// A strictStream takes only replies of its method's type.
+type strictStream struct{ grpc.ServerStream }
+
+func (s strictStream) SendMsg(reply any) error {
+	if _, isUsual := reply.(*namePart); !isUsual {
+		return status.Errorf(codes.Internal, "the interceptor saw a %T", reply)
+	}
+	return s.ServerStream.SendMsg(reply)
+}
+
+func TestMessagesWithRequiredFieldsPassAsTheirOwnTypes(t *testing.T) {
+	simulate(t, func(t *testing.T, f *fleet) {
+		echo := grpc.StreamDesc{StreamName: "Echo", ClientStreams: true, Handler: func(s any, stream grpc.ServerStream) error {
+			var part namePart
+			if err := stream.RecvMsg(&part); err != nil {
+				return err
+			}
+			part.NamePart = &s.(*server).name
+			return stream.SendMsg(&part)
+		}}
+		f.registerOthers = func(s *server) {
+			s.grpc.RegisterService(&grpc.ServiceDesc{ServiceName: "test.Names", HandlerType: (*any)(nil), Streams: []grpc.StreamDesc{echo}}, s)
+		}
+		f.before = []grpc.ServerOption{grpc.StreamInterceptor(
+			func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+				return next(server, strictStream{stream})
+			})}
+		f.start(2)
+		stream, err := f.servers[0].direct().NewStream(withUser(t.Context(), f.keyOrdered(1)), &echo, "/test.Names/Echo")
+		testkit.Must(t, err)
+		part := &namePart{NamePart: new("caller"), IsExtension: new(true)}
+		testkit.Must(t, stream.SendMsg(part))
+		if err := stream.RecvMsg(part); err != nil || part.GetNamePart() != "node-1" {
+			t.Errorf("got %v with error %v", part, err)
+		}
 	})
 }

@@ -140,11 +140,12 @@ func withoutForwardedHeader(ctx context.Context) context.Context {
 	return metadata.NewIncomingContext(ctx, md)
 }
 
-// isAnotherInterceptor reports whether a handler is the link to a later interceptor in a
-// chain. gRPC has no way to ask for the last place, and shows this only in the function's name.
+// isAnotherInterceptor reports whether a handler may be the link to a later interceptor. gRPC
+// has no way to ask for the last place in a chain. But a method's handler belongs to its
+// service, so any function of gRPC's own counts as a link, whatever a release calls it.
 func isAnotherInterceptor(handler reflect.Value) bool {
 	name := runtime.FuncForPC(handler.Pointer()).Name()
-	return strings.HasPrefix(name, "google.golang.org/grpc.") && strings.Contains(name, "getChain")
+	return strings.HasPrefix(name, "google.golang.org/grpc.") || strings.HasPrefix(name, "google.golang.org/grpc/internal")
 }
 
 type streamWithContext struct {

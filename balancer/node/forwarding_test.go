@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -130,6 +131,37 @@ func TestForwardedCallEndsAsADirectOneDoes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestInterceptorCanReplaceAForwardedErrorThatHasDetails(t *testing.T) {
+	detailed, err := status.New(codes.Aborted, "private").WithDetails(&testpb.Payload{Body: []byte("private")})
+	testkit.Must(t, err)
+	public := status.Error(codes.Unavailable, "public")
+	// Only callers from outside are kept from seeing the cause.
+	hide := func(ctx context.Context, err error) error {
+		if metadata.ValueFromIncomingContext(ctx, "x-hash-forwarded") != nil {
+			return err
+		}
+		return public
+	}
+	simulate(t, func(t *testing.T, f *fleet) {
+		f.onCall = func(context.Context, *server) error { return detailed.Err() }
+		f.before = []grpc.ServerOption{
+			grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+				reply, err := next(ctx, request)
+				return reply, hide(ctx, err)
+			}),
+			grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+				return hide(stream.Context(), next(server, stream))
+			}),
+		}
+		f.start(2)
+		for _, k := range kinds {
+			if o := k.on(withUser(t.Context(), f.keyOrdered(1)), f.servers[0].direct()); !errors.Is(o.err, public) {
+				t.Errorf("%s: got %v, want %v", k.name, o.err, public)
+			}
+		}
+	})
 }
 
 // gRPC retries a call only if its answer had no header.

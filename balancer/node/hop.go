@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/grpchash/grpchash/internal/rpc"
 	"github.com/grpchash/grpchash/internal/traffic"
@@ -32,6 +33,8 @@ type hop struct {
 	forward  *rpc.Forward
 	codec    *codec
 	reached  peer.Peer // set when a call that was sent has ended
+
+	replyType protoreflect.MessageType // nil if replies are passed on encoded
 }
 
 func newHop(ctx context.Context, n *Node, s *subject, self string) *hop {
@@ -53,21 +56,49 @@ func newHop(ctx context.Context, n *Node, s *subject, self string) *hop {
 func (h *hop) options(more ...grpc.CallOption) []grpc.CallOption {
 	return append(more,
 		grpc.ForceCodecV2(h.codec), grpc.CallContentSubtype(h.codec.Name()),
-		// An encoded reply is passed on as it is, and the caller may not know this channel's compressor.
-		grpc.UseCompressor(encoding.Identity),
+		grpc.UseCompressor(h.compressor()),
 		// The limits of the caller and of the two servers still hold.
 		grpc.MaxCallRecvMsgSize(math.MaxInt32), grpc.MaxCallSendMsgSize(math.MaxInt32),
 		grpc.WaitForReady(false), grpc.Peer(&h.reached))
 }
 
+// compressor returns the caller's, because a server's MaxSendMsgSize applies after compression. An
+// encoded reply would keep the hop's compression, while an interceptor may announce another, so it has none.
+func (h *hop) compressor() string {
+	transport, known := grpc.ServerTransportStreamFromContext(h.incoming).(interface{ RecvCompress() string })
+	if !known || h.replyType == nil || encoding.GetCompressor(transport.RecvCompress()) == nil {
+		return encoding.Identity
+	}
+	return transport.RecvCompress()
+}
+
+func (h *hop) newReply() any {
+	if h.replyType == nil {
+		return new(encoded)
+	}
+	return h.replyType.New().Interface()
+}
+
 // wasSent is for a call with one request, once that call has ended.
 func (h *hop) wasSent() bool {
 	if err := h.codec.failure.Load(); err != nil {
-		h.node.logOnce("calls to %s, and maybe others, are not forwarded, because the server's codec cannot encode a request: %v",
-			h.method, *err)
+		h.reportCodec(*err)
 		return false
 	}
 	return h.reached.Addr != nil && !h.forward.Returned()
+}
+
+func (h *hop) reportCodec(err error) {
+	h.node.logOnce("calls to %s, and maybe others, are not forwarded, because the server's codec cannot encode a request: %v", h.method, err)
+}
+
+// setTrailer leaves out the status's details. gRPC adds those of the status that it sends
+// in the end, and old ones would contradict an interceptor that has replaced the error.
+func (h *hop) setTrailer(trailer metadata.MD, err error) {
+	if s, isStatus := status.FromError(err); isStatus && len(s.Proto().GetDetails()) > 0 {
+		trailer.Delete("grpc-status-details-bin")
+	}
+	_ = grpc.SetTrailer(h.incoming, trailer) // It fails only if the caller has gone.
 }
 
 // notSent has the call served here, unless its caller has gone.
@@ -80,16 +111,16 @@ func (h *hop) notSent() error {
 
 func (h *hop) relayUnary(request any) (any, error) {
 	var header, trailer metadata.MD
-	reply := h.codec.replyMaker(typesOf(h.method).ifRequestIs(request))()
+	h.replyType = h.codec.replyType(typesOf(h.method).ifRequestIs(request))
+	reply := h.newReply()
 	err := h.node.conn.Invoke(h.outgoing, h.method, request, reply, h.options(grpc.Header(&header), grpc.Trailer(&trailer))...)
 	if err != nil && !h.wasSent() {
 		return nil, h.notSent()
 	}
 	h.node.count(traffic.CallForwarded, 1)
 	header.Delete(acceptEncodingHeader)
-	// These fail only if an interceptor has sent the header already, or the caller has gone.
-	_ = grpc.SetHeader(h.incoming, header)
-	_ = grpc.SetTrailer(h.incoming, trailer)
+	_ = grpc.SetHeader(h.incoming, header) // It fails only if an interceptor has sent one, or the caller has gone.
+	h.setTrailer(trailer, err)
 	if err != nil {
 		return nil, err
 	}
@@ -97,6 +128,7 @@ func (h *hop) relayUnary(request any) (any, error) {
 }
 
 func (h *hop) relayServerStream(caller grpc.ServerStream, request any) error {
+	h.replyType = h.codec.replyType(typesOf(h.method).ifRequestIs(request))
 	ctx, cancel := context.WithCancel(h.outgoing)
 	defer cancel()
 	server, err := h.node.conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, h.method, h.options()...)
@@ -115,7 +147,7 @@ func (h *hop) relayServerStream(caller grpc.ServerStream, request any) error {
 		return h.notSent()
 	}
 	h.node.count(traffic.CallForwarded, 1)
-	return h.relayReplies(caller, server, header, typesOf(h.method).ifRequestIs(request), true)
+	return h.relayReplies(caller, server, header, true)
 }
 
 // relayClientStream is told whether the method is registered with the server, and has many replies.
@@ -124,6 +156,14 @@ func (h *hop) relayClientStream(caller grpc.ServerStream, isRegistered, manyRepl
 	if isRegistered {
 		types = typesOf(h.method)
 	}
+	if types != nil {
+		// Once a request has been read, it would be too late to serve the call here.
+		if _, err := h.codec.encodeAsServer(sampleOf(types.request)); err != nil {
+			h.reportCodec(err)
+			return errNotSent
+		}
+	}
+	h.replyType = h.codec.replyType(types)
 	nextRequest := requestReader(caller, types)
 	if nextRequest == nil {
 		h.node.logOnce("client streams of %s, and maybe others, are not forwarded: an interceptor wraps the stream and may check "+
@@ -155,7 +195,7 @@ func (h *hop) relayClientStream(caller grpc.ServerStream, isRegistered, manyRepl
 		}
 	}()
 	header, _ := server.Header()
-	err = h.relayReplies(caller, server, header, types, manyReplies)
+	err = h.relayReplies(caller, server, header, manyReplies)
 	select {
 	case fail := <-failure:
 		return fail()
@@ -181,17 +221,16 @@ func relayRequests(next func() (any, error), server grpc.ClientStream) error {
 }
 
 // relayReplies sends no header if the server sent none, since a caller retries only such a call.
-func (h *hop) relayReplies(caller grpc.ServerStream, server grpc.ClientStream, header metadata.MD, types *messageTypes, many bool) error {
+func (h *hop) relayReplies(caller grpc.ServerStream, server grpc.ClientStream, header metadata.MD, many bool) error {
 	if header != nil {
 		header.Delete(acceptEncodingHeader)
 		_ = grpc.SendHeader(h.incoming, header) // It fails only if an interceptor has sent one, or the caller has gone.
 	}
-	newReply := h.codec.replyMaker(types)
 	for {
-		reply := newReply()
+		reply := h.newReply()
 		err := server.RecvMsg(reply)
 		if err != nil || !many {
-			_ = grpc.SetTrailer(h.incoming, server.Trailer())
+			h.setTrailer(server.Trailer(), err)
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
