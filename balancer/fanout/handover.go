@@ -23,10 +23,10 @@ const (
 // all the items that the node holds. It sends each one whose owners and next owners differ, under
 // the settings of fullMethod and any shard in ctx, to all its [consistenthash.View.Keepers].
 //
-// An item is done when need of its owners have it, and every other keeper. Give the need that
-// you give [Write]: a majority lets a dead node be drained. HandOver waits for all its calls, so
-// give ctx a deadline. Its error names just the items that are not done. Run it again, with those
-// or with all, until it succeeds.
+// An item is done when it has the quorums of a [Write], and every keeper that is not yet an owner
+// has it. Give the need that you give Write: a majority lets a dead node be drained. HandOver waits
+// for all its calls, so give ctx a deadline. Its error names just the items that are not done. Run
+// it again, with those or with all, until it succeeds.
 //
 // Parts have up to 64 items, and a backend is sent four at a time. A part that gRPC refuses as
 // too large is sent again in halves. Nothing is called if need is below 1, or a key has fewer
@@ -128,20 +128,27 @@ func isTooLarge(err error) bool {
 
 // failuresThatCount leaves out the items that are done although some of their owners failed.
 func (h *handOver) failuresThatCount(failed []*job) []Failure {
-	failedOwners, undone := make(map[int]int), make(map[int]bool)
+	failedAt := make(map[int][]string)
 	for _, j := range failed {
 		for _, i := range j.items {
-			owners := h.view.Owners(h.keys[i])
-			isOwner := slices.Contains(owners, j.backend)
-			if isOwner {
-				failedOwners[i]++
-			}
-			if !isOwner || len(owners)-failedOwners[i] < h.need {
-				undone[i] = true
-			}
+			failedAt[i] = append(failedAt[i], j.backend)
 		}
 	}
-	return failuresOf(failed, func(item int) bool { return undone[item] })
+	return failuresOf(failed, func(item int) bool { return !h.isDone(h.keys[item], failedAt[item]) })
+}
+
+// isDone reports whether a key has been handed over, though some of its keepers failed.
+func (h *handOver) isDone(key string, failed []string) bool {
+	owners, next := h.view.Owners(key), h.view.NextOwners(key)
+	if slices.ContainsFunc(failed, func(id string) bool { return !slices.Contains(owners, id) }) {
+		return false
+	}
+	// In a fleet that shrinks below its owners setting, no new keeper makes up for an owner that is leaving.
+	return len(without(owners, failed)) >= h.need && len(without(next, failed)) >= min(h.need, len(next))
+}
+
+func without(ids, unwanted []string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(unwanted, id) })
 }
 
 // Droppable returns the items that a node no longer needs, in their order: those of which self,

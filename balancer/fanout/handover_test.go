@@ -214,6 +214,25 @@ func TestItemIsHandedOverWhenNeedOfItsOwnersAndEveryOtherKeeperHaveIt(t *testing
 	}
 }
 
+// No new keeper comes, so a quorum of the owners could be just those that are leaving.
+func TestHandOverInAFleetThatShrinksBelowItsOwnersNeedsThoseThatStay(t *testing.T) {
+	for _, staying := range []int{1, 2} {
+		simulate(t, 3, func(t *testing.T, s *simulation) {
+			st, c, leaver := s.newStore(), s.open(threeOwners, s.list()), s.ids[2]
+			s.answerWith(refusing(codes.Unavailable, s.ids[0]))
+			testkit.Must(t, st.write(t.Context(), c, "key"))
+			s.mark(c, attr.Draining, s.ids[staying:]...)
+			wantError(t, st.handOver(t.Context(), c, leaver), codes.Unavailable, s.ids[0]+" refuses")
+
+			s.answerWith(refusing(codes.Unavailable, leaver))
+			testkit.Must(t, st.handOver(t.Context(), c, leaver))
+			if st.versionAt(s.ids[0], "key") == 0 {
+				t.Errorf("with %d staying, %s was not given the key", staying, s.ids[0])
+			}
+		})
+	}
+}
+
 func TestHandOverThatCannotBeDoneIsRefusedBeforeAnyCall(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, s *simulation) {
 		c := s.open(threeOwners, s.list())
