@@ -37,6 +37,7 @@ type history struct {
 	weakness weakness
 	random   *rand.Rand
 	clients  [2]*client
+	ahead    *client // It is given the lists that the next edit could make.
 	keys     []string
 	shard    int // its size, or zero for none
 	weights  map[string]uint32
@@ -50,6 +51,8 @@ type history struct {
 	// lossSeed, unless it is zero, chooses a third of the nodes to lose the calls that are made to them.
 	lossSeed atomic.Uint32
 	deadNow  atomic.Pointer[string]
+	// only, unless it is nil, has the only nodes that calls reach.
+	only atomic.Pointer[[]string]
 }
 
 // A weakness is a departure from the manual, which the check must notice.
@@ -60,6 +63,7 @@ const (
 	keepsOnlyWhatItOwns   weakness = "a node keeps only what it owns"
 	keepsOnlyWhatIsNext   weakness = "a node keeps only what it will own"
 	ignoresFailures       weakness = "a hand-over's failure is ignored"
+	needsOnlyOne          weakness = "a hand-over needs only one owner"
 	handsOverOnlyAtAStart weakness = "nothing is handed over after an edit that finishes or abandons"
 	startsAndFinishes     weakness = "an edit both starts and finishes"
 )
@@ -78,10 +82,12 @@ func newHistory(s *simulation, seed uint64, w weakness) *history {
 	for i := range h.clients {
 		h.clients[i] = s.open(config, h.endpoints())
 	}
+	h.ahead = s.open(config, h.endpoints())
 	h.deadNow.Store(new(""))
 	h.deliver = func(_ context.Context, _ *client, node string) error {
-		seed := h.lossSeed.Load()
-		if node == *h.deadNow.Load() || seed != 0 && rand.NewPCG(uint64(seed), uint64(crc32.ChecksumIEEE([]byte(node)))).Uint64()%3 == 0 {
+		seed, only := h.lossSeed.Load(), h.only.Load()
+		unlucky := seed != 0 && rand.NewPCG(uint64(seed), uint64(crc32.ChecksumIEEE([]byte(node)))).Uint64()%3 == 0
+		if unlucky || node == *h.deadNow.Load() || only != nil && !slices.Contains(*only, node) {
 			return status.Error(codes.Unavailable, "the call was lost")
 		}
 		return nil
@@ -187,39 +193,97 @@ func (h *history) edit() (started bool) {
 	return false
 }
 
-// use writes a few keys, which leaves the rest to the hand-over, and has each client read
-// those that a majority of their owners lack, and a few others.
+// use writes a few keys, which leaves the rest to the hand-over, and has each client read.
 func (h *history) use() error {
 	for _, c := range h.clients {
 		// A write that misses its quorum is not acknowledged.
 		_ = h.losingCalls(func() error { return h.write(h.context(), c, h.anyOf(h.keys)) })
 	}
-	for _, c := range h.clients {
-		view := h.viewAt(c)
-		for _, key := range h.keys {
-			holders := slices.DeleteFunc(view.Owners(key), func(node string) bool { return h.versionAt(node, key) < h.acknowledged[key] })
-			if len(holders) >= majority && h.random.IntN(len(h.keys)) > 1 {
-				continue
-			}
-			if err := h.read(h.context(), c, key); err != nil {
-				return err
+	return errors.Join(h.readAt(h.clients[0]), h.readAt(h.clients[1]))
+}
+
+// writeBarely writes the keys that have two or more new keepers, to as few nodes as make
+// both quorums. If only some of those changes end, a majority of the owners can lack such a write.
+func (h *history) writeBarely() {
+	defer h.only.Store(nil)
+	c := h.clients[0]
+	view := h.viewAt(c)
+	for _, key := range h.keys {
+		owners, next, reached := view.Owners(key), view.NextOwners(key), view.Keepers(key)
+		if len(reached) < len(owners)+2 {
+			continue
+		}
+		reached = without(reached, h.dead)
+		h.random.Shuffle(len(reached), func(i, j int) { reached[i], reached[j] = reached[j], reached[i] })
+		for _, node := range reached {
+			if fewer := without(reached, node); len(without(owners, fewer...)) < majority && len(without(next, fewer...)) < majority {
+				reached = fewer
 			}
 		}
+		h.only.Store(&reached)
+		testkit.Must(h.t, h.write(h.context(), c, key))
 	}
-	pass(time.Millisecond)
+}
+
+func without(nodes []string, unwanted ...string) []string {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node string) bool { return slices.Contains(unwanted, node) })
+}
+
+// readAt reads the keys that a majority of their owners lack, and a few others.
+func (h *history) readAt(c *client) error {
+	defer pass(time.Millisecond)
+	view := h.viewAt(c)
+	for _, key := range h.keys {
+		holders := slices.DeleteFunc(view.Owners(key), func(node string) bool { return h.versionAt(node, key) < h.acknowledged[key] })
+		if len(holders) >= majority && h.random.IntN(len(h.keys)) > 1 {
+			continue
+		}
+		if err := h.read(h.context(), c, key); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-// handOverFrom runs a node's hand-over while some nodes are unreachable, and if need be again when they are back.
+// readAhead reads as if the next edit abandoned every change, and as if it finished them all. While a
+// change lasts, a read has two quorums, so one can hide that a hand-over left the other short.
+func (h *history) readAhead() error {
+	for _, leaving := range []attr.Status{attr.Joining, attr.Draining} {
+		var list []resolver.Endpoint
+		for i, endpoint := range h.endpoints() {
+			if h.statuses[h.listed[i]] != leaving {
+				list = append(list, attr.SetStatus(endpoint, attr.Serving))
+			}
+		}
+		h.ahead.mustUpdate(list...)
+		if err := h.readAt(h.ahead); err != nil {
+			return fmt.Errorf("once the %v nodes are unlisted and the rest serve, %w", leaving, err)
+		}
+	}
+	return nil
+}
+
+// handOverFrom runs a node's hand-over while some nodes are unreachable, and again for the keys that failed when they are back.
 func (h *history) handOverFrom(node string, lossSeed uint32) {
-	c, held := h.clients[0], h.held(node)
+	c, held, need := h.clients[0], h.held(node), majority
+	if h.weakness == needsOnlyOne {
+		need = 1
+	}
+	keys := slices.Sorted(maps.Keys(held))
 	var err error
 	for _, seed := range []uint32{lossSeed, 0} {
 		h.lossSeed.Store(seed)
-		err = fanout.HandOver(h.context(), c.ClientConn, unaryMethod, majority, slices.Sorted(maps.Keys(held)), sameKey, h.putting(c, held))
+		err = fanout.HandOver(h.context(), c.ClientConn, unaryMethod, need, keys, sameKey, h.putting(c, held))
 		if err == nil || h.weakness == ignoresFailures {
 			return
 		}
+		var failed []string
+		for _, failure := range failuresIn(h.t, err) {
+			for _, i := range failure.Items {
+				failed = append(failed, keys[i])
+			}
+		}
+		keys = setOf(failed)
 	}
 	if h.blocked = true; !slices.Equal(setOf(failedBackends(h.t, err)), []string{h.dead}) {
 		h.t.Fatal(err)
@@ -272,6 +336,12 @@ func (h *history) step() error {
 			h.dropFrom(node)
 		}
 	}
+	if !h.blocked {
+		if err := h.readAhead(); err != nil {
+			return err
+		}
+		h.writeBarely()
+	}
 	return h.use()
 }
 
@@ -302,7 +372,7 @@ func TestNoHistoryOfJoinsAndDrainsLosesOrMissesAWrite(t *testing.T) {
 
 func TestHistoriesNoticeAWeakerHandOverOrFewerKeepers(t *testing.T) {
 	for _, w := range []weakness{
-		keepsOnlyWhatItOwns, keepsOnlyWhatIsNext, ignoresFailures, handsOverOnlyAtAStart, startsAndFinishes,
+		keepsOnlyWhatItOwns, keepsOnlyWhatIsNext, ignoresFailures, needsOnlyOne, handsOverOnlyAtAStart, startsAndFinishes,
 	} {
 		var err error
 		seed := uint64(0)
