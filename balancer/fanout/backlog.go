@@ -11,7 +11,7 @@ import (
 const (
 	// usualBacklog is allowed whatever the backend does.
 	usualBacklog = 1024
-	// A longer backlog stops growing once none of its calls has succeeded for longestSilence.
+	// A longer backlog stops growing once no write to its backend has succeeded for longestSilence.
 	longestSilence = 1500 * time.Millisecond
 	// It then admits one call in each trialGap. The older ones may be stuck on a dead
 	// connection, and so never show that the backend is back.
@@ -23,7 +23,7 @@ const (
 // A backlog is the calls from one channel to one backend that have outlasted their writes.
 type backlog struct {
 	calls int
-	// answered is when one of them last succeeded, or else when the backlog began.
+	// answered is when a write to the backend last succeeded, late or not, or else when the backlog began.
 	answered  time.Time
 	lastTrial time.Time
 }
@@ -77,6 +77,16 @@ func (t *backlogTable) add(to destination) {
 	}
 	b.calls++
 	t.of[to] = b
+}
+
+// noteAnswer is for a call that succeeded before its write returned.
+func (t *backlogTable) noteAnswer(to destination) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if b, found := t.of[to]; found {
+		b.answered = time.Now()
+		t.of[to] = b
+	}
 }
 
 func (t *backlogTable) remove(to destination, succeeded bool) {

@@ -168,6 +168,31 @@ func TestOwnerThatAnswersAgainGetsEveryCopyThoughItsOldCallsHang(t *testing.T) {
 	})
 }
 
+// A nearby owner is seldom the last to answer, so its late calls are slow to show that it is back.
+func TestOwnerThatAnswersInTimeAgainGetsItsLateCopiesThoughItsOldCallsHang(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *simulation) {
+		c, owner := s.open(threeOwners, s.list()), &laggard{backend: s.ids[0]}
+		owner.offer(c, 1000, 2*time.Second, memnet.Never)
+		othersAreSlower := func(ctx context.Context, backend string, part []string) error {
+			if backend != owner.backend {
+				time.Sleep(2 * time.Millisecond)
+			}
+			return owner.call(ctx, backend, part)
+		}
+		for i := range 1000 {
+			owner.takes.Store(int64(time.Millisecond))
+			if i%50 == 49 {
+				owner.takes.Store(int64(3 * time.Millisecond))
+			}
+			testkit.Must(t, fanout.Write(t.Context(), c.ClientConn, unaryMethod, 2, []string{"key"}, sameKey, othersAreSlower))
+		}
+		pass(30 * time.Second)
+		if got := owner.delivered.Load(); got != 1000 {
+			t.Errorf("the owner got %d of 1,000 copies", got)
+		}
+	})
+}
+
 func TestCopiesThatNoErrorNamesAreCountedForPrometheus(t *testing.T) {
 	simulate(t, 3, func(t *testing.T, s *simulation) {
 		c := s.open(threeOwners, s.list())

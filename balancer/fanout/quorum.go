@@ -47,7 +47,7 @@ func Write[T any](ctx context.Context, conn *grpc.ClientConn, fullMethod string,
 			return call(ctx, backend, part)
 		})
 	}
-	return q.await(func(string) {})
+	return q.await(func(backend string) { backlogs.noteAnswer(destination{conn, backend}) })
 }
 
 // Read is [Write] for calls that give a result. Once every item is done or cannot
