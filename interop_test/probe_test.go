@@ -212,3 +212,13 @@ func TestProbeHasItsTrueDeadlineAgainWhenItEnds(t *testing.T) {
 		}
 	})
 }
+
+// Neither the probe's credentials nor its deadline can stop it then.
+func TestProbeThatAnotherPolicySendsSaysSo(t *testing.T) {
+	simulate(t, 1, func(t *testing.T, s *simulation) {
+		signing := intercepting(func(ctx context.Context) context.Context { return ctx }, grpc.PerRPCCredentials(bearerToken{}))
+		const config = `{"loadBalancingConfig":[{"round_robin":{}}],"methodConfig":[{"name":[{}],"timeout":"1s"}]}`
+		c := dialWith(t, config, s.list(), append(signing, s.DialOption())...)
+		wantError(t, c.viewError(time.Minute), codes.FailedPrecondition, "is not the policy in use")
+	})
+}

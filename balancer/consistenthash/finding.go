@@ -3,12 +3,15 @@ package consistenthash
 import (
 	"context"
 	"errors"
+	"hash/maphash"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/grpchash/grpchash/internal/policy"
 	"github.com/grpchash/grpchash/internal/routing"
@@ -33,6 +36,8 @@ type finding struct {
 	picks     uint64
 	// varies says that earlier probes found something else, as they do when routes go by header.
 	varies bool
+	// headers is a hash of the probe's, on an xds target.
+	headers uint64
 
 	// latestView spares ViewOf an allocation. Nothing else in a finding changes.
 	latestView atomic.Pointer[View]
@@ -67,9 +72,9 @@ func (r route) remember(f *finding) *finding {
 }
 
 // confirm remembers that an instance picks for the route now.
-func (r route) confirm(instance *policy.Balancer, earlier *finding) *finding {
+func (r route) confirm(instance *policy.Balancer, headers uint64, earlier *finding) *finding {
 	varies := earlier != nil && (earlier.varies || earlier.instance != instance)
-	return r.remember(&finding{instance: instance, confirmed: time.Now(), picks: instance.Picks(), varies: varies})
+	return r.remember(&finding{instance: instance, confirmed: time.Now(), picks: instance.Picks(), varies: varies, headers: headers})
 }
 
 // findInstance returns a finding for the calls of a method, or for any call if there is none.
@@ -88,7 +93,7 @@ func findInstance(ctx context.Context, conn *grpc.ClientConn, fullMethod string)
 		}
 		// New picks confirm it as well as a probe. With none, the channel is about to go idle, or uses another policy.
 		if age <= forgetAfter && latest.instance.Picks() != latest.picks {
-			return r.confirm(latest.instance, latest), nil
+			return r.confirm(latest.instance, latest.headers, latest), nil
 		}
 	}
 	return r.probe(ctx, fullMethod, latest)
@@ -96,9 +101,14 @@ func findInstance(ctx context.Context, conn *grpc.ClientConn, fullMethod string)
 
 // probe asks the channel. A probe that is intercepted proves nothing, so it leaves a sound finding standing.
 func (r route) probe(ctx context.Context, fullMethod string, latest *finding) (*finding, error) {
-	stands := latest != nil && !latest.varies && latest.instance.State() == connectivity.Ready && time.Since(latest.confirmed) <= forgetAfter
+	isXDS := routing.IsXDS(r.conn.Target())
+	var headers uint64
+	if isXDS {
+		headers = hashOfHeaders(ctx)
+	}
+	stands := latest != nil && latest.standsFor(headers)
 	var patience time.Duration
-	if stands && routing.IsXDS(r.conn.Target()) {
+	if stands && isXDS {
 		patience = xdsPatience
 	}
 	id, err := rpc.FindInstance(ctx, r.conn, fullMethod, patience)
@@ -109,9 +119,27 @@ func (r route) probe(ctx context.Context, fullMethod string, latest *finding) (*
 		r.remember(&finding{instance: latest.instance, varies: true}) // It is too old to be used.
 	}
 	if instance := policy.Find(id); instance != nil {
-		return r.confirm(instance, latest), nil
+		return r.confirm(instance, headers, latest), nil
 	}
 	return nil, err
+}
+
+// standsFor reports whether the finding can take the place of a probe with these headers. Other
+// headers may take another route, and with several instances any route may have moved to another.
+func (f *finding) standsFor(headers uint64) bool {
+	return !f.varies && f.headers == headers && !f.instance.HasSiblings() &&
+		f.instance.State() == connectivity.Ready && time.Since(f.confirmed) <= forgetAfter
+}
+
+var headerSeed = maphash.MakeSeed()
+
+// hashOfHeaders lets a finding compare headers without keeping them, since they may hold secrets.
+func hashOfHeaders(ctx context.Context) (sum uint64) {
+	headers, _ := metadata.FromOutgoingContext(ctx)
+	for name, values := range headers {
+		sum += maphash.Comparable(headerSeed, [2]string{name, strings.Join(values, ",")})
+	}
+	return sum
 }
 
 // isUnrivalled reports false if the instance has closed, or a parent policy may have moved calls to another child.

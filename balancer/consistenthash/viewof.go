@@ -33,7 +33,8 @@ import (
 // target, and under a parent that runs several instances, it probes each time.
 //
 // If an interceptor or an injected fault ends the probe, ViewOf tries up to five
-// times. If they all end so, it uses the instance that it found in the last minute.
+// times. If they all end so, it uses the instance that it found in the last minute,
+// provided that the channel has no other and, on an xds target, the headers are the same.
 func ViewOf(ctx context.Context, conn *grpc.ClientConn) (*View, error) {
 	view, _, err := findView(ctx, conn, "")
 	return view, err

@@ -27,8 +27,8 @@ const (
 var ErrAnotherPolicy = status.Error(codes.FailedPrecondition, viewOfPrefix+
 	`"consistent_hash" is not the policy in use: the channel's service config, or a parent policy, gives its calls to another policy`)
 
-// An InterceptedError is the error of a probe that met no picker, because an interceptor
-// or an xDS route or filter ended or delayed it. It says nothing of the channel's policy.
+// An InterceptedError is the error of a probe that an interceptor, or an xDS route, filter or
+// cluster, ended or delayed on its way to the policy. It says nothing of the channel's policy.
 type InterceptedError struct {
 	status  *status.Status
 	delayed bool
@@ -107,6 +107,10 @@ func sendProbe(ctx context.Context, conn *grpc.ClientConn, probe *Probe, patienc
 	if id := probe.Found(); id != 0 {
 		return id, nil
 	}
+	// A stream that is open was given a connection, and the guard could not stop it.
+	if err == nil && g.inGRPC.Load() && ValuesFrom(stream.Context()).Probe == probe {
+		return 0, ErrAnotherPolicy
+	}
 	return 0, whyNotFound(ctx, conn, g, err)
 }
 
@@ -130,7 +134,9 @@ func whyNotFound(ctx context.Context, conn *grpc.ClientConn, g *guard, err error
 		cause += "; on an xds target routes go by method, so use ViewOfMethod"
 	}
 	message := fmt.Sprintf("%sits probe, a call to %s, ended before it met the policy", viewOfPrefix, g.probe.Method)
-	if delayed := g.Err() != nil; delayed || !g.begun.Load() {
+	// A ready channel refuses only some calls, as an xDS cluster does that drops a share of them.
+	dropped := code == codes.Unavailable && conn.GetState() == connectivity.Ready
+	if delayed := g.Err() != nil; delayed || dropped || !g.begun.Load() {
 		message += ", as when an interceptor, a route or an injected fault stops it: "
 		return &InterceptedError{status: status.New(code, message+cause), delayed: delayed}
 	}

@@ -72,6 +72,7 @@ func startMeshWith(t *testing.T, bootstrapFields string, options ...grpc.DialOpt
 type cluster struct {
 	name, resource string
 	localities     []locality
+	dropPercent    int // of its calls, as in an overload
 }
 
 type locality struct {
@@ -111,7 +112,7 @@ func underWRRLocality(policy string) string {
 // edsCluster takes the cluster's fields that choose its policy.
 func edsCluster(name, fields string, localities ...locality) cluster {
 	const format = `{"name":%q,"type":"EDS","eds_cluster_config":{"eds_config":{"ads":{}}},%s}`
-	return cluster{name, fmt.Sprintf(format, name, fields), localities}
+	return cluster{name: name, resource: fmt.Sprintf(format, name, fields), localities: localities}
 }
 
 func clusterUnder(name, policy string, localities ...locality) cluster {
@@ -131,7 +132,11 @@ func (c cluster) assignment() string {
 		const format = `{"locality":{"zone":"%s-%d"},"priority":%d,"load_balancing_weight":%d,"lb_endpoints":[%s]}`
 		localities = append(localities, fmt.Sprintf(format, c.name, i, l.priority, len(endpoints), strings.Join(endpoints, ",")))
 	}
-	return fmt.Sprintf(`{"cluster_name":%q,"endpoints":[%s]}`, c.name, strings.Join(localities, ","))
+	policy := ""
+	if c.dropPercent > 0 {
+		policy = fmt.Sprintf(`,"policy":{"drop_overloads":[{"category":"overload","drop_percentage":{"numerator":%d}}]}`, c.dropPercent)
+	}
+	return fmt.Sprintf(`{"cluster_name":%q,"endpoints":[%s]%s}`, c.name, strings.Join(localities, ","), policy)
 }
 
 // routeTo sends the methods with a prefix to a cluster.

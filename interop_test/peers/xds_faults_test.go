@@ -2,7 +2,6 @@ package peers
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -28,8 +27,20 @@ func TestXDSAbortsFailOnlyTheWritesThatTheyKeepFromAQuorum(t *testing.T) {
 	m := startMesh(t)
 	m.inject(`"abort":{"grpc_status":14,"percentage":{"numerator":10}}`)
 	m.serve(clusterUnder("store", customPolicy(`{"owners":3}`), localityOf(testkit.StartServers(t, 3)...)))
+	m.wantWritesToFailOnlyByTheirOwnCalls()
+}
+
+// A cluster's drops come after gRPC has begun a call, but before the policy sees it.
+func TestXDSDropsFailOnlyTheWritesThatTheyKeepFromAQuorum(t *testing.T) {
+	m, store := startMesh(t), clusterUnder("store", customPolicy(`{"owners":3}`), localityOf(testkit.StartServers(t, 3)...))
+	store.dropPercent = 10
+	m.serve(store)
+	m.wantWritesToFailOnlyByTheirOwnCalls()
+}
+
+func (m *mesh) wantWritesToFailOnlyByTheirOwnCalls() {
 	m.awaitReady(3)
-	failed := 0
+	t, failed := m.t, 0
 	for _, key := range testkit.Keys(1000) {
 		var aborted atomic.Int32
 		err := fanout.Write(t.Context(), m.conn, firstMethod, 2, []string{key}, itself, func(ctx context.Context, _ string, _ []string) error {
@@ -69,34 +80,59 @@ func TestXDSDelayDoesNotHoldUpAView(t *testing.T) {
 	m.wantViewOf(firstMethod, servers...)
 }
 
+// delayingMarkedCalls holds up the streams whose contexts come from slowly.
+var delayingMarkedCalls = grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
+	open grpc.Streamer, options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	if ctx.Value(delayKey{}) != nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return open(ctx, desc, conn, method, options...)
+})
+
+type delayKey struct{}
+
+func slowly(ctx context.Context) context.Context { return context.WithValue(ctx, delayKey{}, true) }
+
+// A delay is often injected for just the calls with some header, so no quick probe ever shows that they go elsewhere.
 func TestXDSViewWaitsOutADelayIfRoutesGoByHeader(t *testing.T) {
-	slow := grpc.WithStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
-		open grpc.Streamer, options ...grpc.CallOption,
-	) (grpc.ClientStream, error) {
-		if ctx.Value(slowly{}) != nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(50 * time.Millisecond):
+	policies := map[string]string{"ours": `"load_balancing_policy":` + customPolicy(`{}`), "another": `"lb_policy":"ROUND_ROBIN"`}
+	for name, policy := range policies {
+		t.Run("the canary's policy is "+name, func(t *testing.T) {
+			m, stable, canary := startMesh(t, delayingMarkedCalls), testkit.StartServers(t, 2), testkit.StartServers(t, 1)
+			m.serveRoutes([]string{canaryRoute, routeTo("/", "stable")},
+				clusterUnder("stable", customPolicy(`{}`), localityOf(stable...)), edsCluster("canary", policy, localityOf(canary...)))
+			m.awaitRoutes("the stable cluster", defaultOwner(t, stable...))
+			m.wantViewOf(firstMethod, stable...)
+
+			view, err := consistenthash.ViewOfMethod(slowly(metadata.AppendToOutgoingContext(t.Context(), "x-canary", "1")), m.conn, firstMethod)
+			if name == "ours" {
+				testkit.Must(t, err)
+				wantBackends(t, view, canary)
+			} else if status.Code(err) != codes.FailedPrecondition {
+				t.Errorf("error = %v, want one that says that another policy is in use", err)
 			}
-		}
-		return open(ctx, desc, conn, method, options...)
-	})
-	m, stable, canary := startMesh(t, slow), testkit.StartServers(t, 2), testkit.StartServers(t, 1)
-	m.serveRoutes([]string{canaryRoute, routeTo("/", "stable")},
-		clusterUnder("stable", customPolicy(`{}`), localityOf(stable...)), clusterUnder("canary", customPolicy(`{}`), localityOf(canary...)))
-	toCanary := metadata.AppendToOutgoingContext(t.Context(), "x-canary", "1")
-	m.awaitReady(3)
-	m.wantViewOf(firstMethod, stable...)
-	testkit.Eventually(t, "a probe of the canary", func() error {
-		view, err := consistenthash.ViewOfMethod(toCanary, m.conn, firstMethod)
-		if err == nil && len(view.Backends()) != len(canary) {
-			return errors.New("the view is the stable cluster's")
-		}
-		return err
-	})
-	view, err := consistenthash.ViewOfMethod(context.WithValue(t.Context(), slowly{}, true), m.conn, firstMethod)
-	testkit.Must(t, err)
-	wantBackends(t, view, stable)
+			view, err = consistenthash.ViewOfMethod(slowly(t.Context()), m.conn, firstMethod)
+			testkit.Must(t, err)
+			wantBackends(t, view, stable)
+		})
+	}
 }
 
-type slowly struct{}
+func TestXDSViewWaitsOutADelayIfItsRouteMayHaveMovedToAnotherRing(t *testing.T) {
+	m, old, fresh := startMesh(t, delayingMarkedCalls), testkit.StartServers(t, 2), testkit.StartServers(t, 1)
+	clusters := []cluster{
+		clusterUnder("old", customPolicy(`{}`), localityOf(old...)), clusterUnder("new", customPolicy(`{}`), localityOf(fresh...)),
+	}
+	m.serveRoutes([]string{routeTo(firstMethod, "old"), routeTo(secondMethod, "new")}, clusters...)
+	m.awaitReady(3)
+	m.wantViewOf(firstMethod, old...)
+	m.serveRoutes([]string{routeTo(firstMethod, "new"), routeTo(secondMethod, "old")}, clusters...)
+	m.awaitRoutes("the routes to swap", defaultOwner(t, fresh...))
+	view, err := consistenthash.ViewOfMethod(slowly(t.Context()), m.conn, firstMethod)
+	testkit.Must(t, err)
+	wantBackends(t, view, fresh)
+}

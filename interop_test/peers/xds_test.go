@@ -45,7 +45,7 @@ func TestXDSClusterInTheManual(t *testing.T) {
 		t.Fatal("docs/xds.md has no cluster")
 	}
 	m, servers := startMesh(t), testkit.StartServers(t, 3)
-	m.serve(cluster{"cache", string(block[1]), []locality{localityOf(servers...)}})
+	m.serve(cluster{name: "cache", resource: string(block[1]), localities: []locality{localityOf(servers...)}})
 	m.awaitReady(3)
 	owner := ownerWithoutXDS(t, consistenthash.Config{Placement: "even"}, testkit.Addrs(servers)...)
 	for _, key := range meshKeys {
