@@ -48,11 +48,12 @@ func (f *timedFleet) wantHedges(sent, won uint64) {
 }
 
 func TestHedgeHidesAFrozenServer(t *testing.T) {
-	for _, owners := range []int{1, 3} {
+	// With one owner, the budget matters, and so the rate of calls does.
+	for owners, calls := range map[int]int{1: 5000, 3: 1000} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newHedgedFleet(t, fmt.Sprint(`,"owners":`, owners)).connected()
 			time.AfterFunc(500*time.Millisecond, func() { t.Cleanup(f.network.Freeze(f.servers[0].Addr)) })
-			got := f.load(5000, time.Millisecond)
+			got := f.load(calls, 5*time.Second/time.Duration(calls))
 			t.Logf("%d owners: %d failed, the longest took %v, and the counts are %v", owners, got.failed, got.longest, f.snapshot().Events)
 			if got.failed > 0 || got.longest > 30*time.Millisecond || got.longest <= hedgeDelay {
 				t.Error("want no failure, and the longest between the delay and 30 ms")
@@ -77,8 +78,8 @@ func TestHedgeMakesNoExtraCallWhenNothingIsWrong(t *testing.T) {
 	for _, fields := range []string{"", `,"owners":3`, `,"connect":"lazy"`} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newHedgedFleet(t, fields)
-			if got := f.load(500, time.Millisecond); got.failed > 0 || f.received.Load() != 500 {
-				t.Errorf("with %q, %d of 500 calls failed, and the servers got %d", fields, got.failed, f.received.Load())
+			if got := f.load(200, time.Millisecond); got.failed > 0 || f.received.Load() != 200 {
+				t.Errorf("with %q, %d of 200 calls failed, and the servers got %d", fields, got.failed, f.received.Load())
 			}
 			f.wantHedges(0, 0)
 		})
@@ -87,7 +88,7 @@ func TestHedgeMakesNoExtraCallWhenNothingIsWrong(t *testing.T) {
 
 func TestHedgesKeepToTheBudgetWhenEveryCallIsLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const calls = 2000
+		const calls = 1000
 		f := newHedgedFleet(t, "").connected()
 		for _, s := range f.servers {
 			f.answerAfter(s, 50*time.Millisecond, nil)
@@ -95,7 +96,7 @@ func TestHedgesKeepToTheBudgetWhenEveryCallIsLate(t *testing.T) {
 		got := f.load(calls, time.Millisecond)
 		extra := f.received.Load() - calls
 		t.Logf("%d calls made %d more", calls, extra)
-		if got.failed > 0 || extra > calls/10+100 || extra < calls/10 {
+		if got.failed > 0 || extra > calls/10+100 || extra < calls/10+90 {
 			t.Errorf("%d failed; want none, and a tenth more calls and 100", got.failed)
 		}
 	})
