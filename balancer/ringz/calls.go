@@ -63,8 +63,15 @@ func retries(c *channel) *finding {
 	if !notable {
 		return nil
 	}
-	summary := fmt.Sprint(r, " were retries that went elsewhere after failing on their owner.")
-	return warning(causeRetry, r.share(), summary, "").overIf(r.over)
+	// The counts do not tell a retry from a hedge.
+	const retried, hedged = "retries that went elsewhere after failing on their owner", "hedges that went elsewhere because their owner was late"
+	what := retried
+	if c.fleet.Hedges && c.fleet.RetriesElsewhere {
+		what = retried + ", or " + hedged
+	} else if c.fleet.Hedges {
+		what = hedged
+	}
+	return warning(causeRetry, r.share(), fmt.Sprintf("%v were %s.", r, what), "").overIf(r.over)
 }
 
 func overflow(c *channel) *finding {

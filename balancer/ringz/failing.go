@@ -62,14 +62,16 @@ func (c *channel) outliers() (failing, rest []backend) {
 	slices.SortStableFunc(used, func(a, b backend) int { return cmp.Compare(b.resultsNow().Share(), a.resultsNow().Share()) })
 	// The healthiest quarter sets the standard, so that many failing backends do not hide each other.
 	standard := sumResults(used[len(used)*3/4:], backend.resultsNow).Share()
-	isSuspect := func(b backend) bool {
-		return b.resultsNow().IsNotable() && b.resultsNow().Share() >= failingFactor*standard
+	// One that fails everything stands out even where the rest fail over a third.
+	exceeds := func(b backend, share float64) bool {
+		r := b.resultsNow()
+		return r.Share() >= failingFactor*share || b.failsInARow() && beyondChance(1, (1+share)/2, float64(r.Attempts), len(used))
 	}
+	isSuspect := func(b backend) bool { return b.resultsNow().IsNotable() && exceeds(b, standard) }
 	usual := sumResults(slices.DeleteFunc(slices.Clone(used), isSuspect), backend.resultsNow).Share()
 	for _, b := range used {
 		r := b.resultsNow()
-		if isSuspect(b) && r.Share() >= failingFactor*usual &&
-			beyondChance(r.Share(), max(usual, usualFailures), float64(r.Attempts), len(used)) {
+		if isSuspect(b) && exceeds(b, usual) && beyondChance(r.Share(), max(usual, usualFailures), float64(r.Attempts), len(used)) {
 			failing = append(failing, b)
 		} else {
 			rest = append(rest, b)
@@ -125,7 +127,8 @@ func failingFleet(c *channel) *finding {
 		return nil
 	}
 	affected := c.backendsThat(func(b backend) bool { return b.resultsNow().Failed != nil })
-	return failure(causeFailing, r.share(), fmt.Sprintf("%v failed, %s, on %s.", r, now.Failed.commonest(), namesOf(affected)), "")
+	withCode := sumResults(affected, backend.resultsNow).Failed.commonest()
+	return failure(causeFailing, r.share(), fmt.Sprintf("%v failed, %s, on %s.", r, withCode, namesOf(affected)), "")
 }
 
 // mendedBackends finds backends that failed many recent attempts, and no longer do.
@@ -163,8 +166,11 @@ func restingOwners(c *channel) *finding {
 	if len(resting) == 0 {
 		return nil
 	}
-	return warning(causeResting, ringShareOf(resting),
-		subject(resting, "is", "are")+" resting after slow or failed answers, so calls that have another owner go there.", "")
+	share, effect := ringShareOf(resting), "so calls that have another owner go there"
+	if !slices.ContainsFunc(c.Backends, func(b backend) bool { return c.takesCalls(b) && !b.Resting }) {
+		share, effect = 0, "but no other backend takes calls, so they still get them"
+	}
+	return warning(causeResting, share, fmt.Sprintf("%s resting after slow or failed answers, %s.", subject(resting, "is", "are"), effect), "")
 }
 
 // isSilent reports whether the backend is not ready, and its last error is that it went silent.

@@ -67,6 +67,24 @@ func TestFailuresOnEveryBackendAreNotGreen(t *testing.T) {
 	wantFindings(t, "failing bad")
 }
 
+func TestFailuresOnEveryBackendDoNotHideOneThatFailsAll(t *testing.T) {
+	f := startFleet(t, `{}`, caches(5))
+	for _, server := range f.servers {
+		var calls atomic.Int32
+		server.OnCall(func(context.Context) error {
+			if calls.Add(1)%2 == 0 {
+				return status.Error(codes.Internal, "as the test asked")
+			}
+			return nil
+		})
+	}
+	f.answerWith(codes.Unavailable, "cache-1")
+	f.try(t, 500, distinctKeys)
+	wantFindings(t, "failing bad", "failing bad")
+	wantCause(t, causeFailing, "most often with code Internal")
+	wantText(t, shownFindings(t)[1], "cache-1 failed its last", "with code Unavailable")
+}
+
 func TestAFailingBackendComesBeforeOneThatIsDown(t *testing.T) {
 	f := startFleet(t, `{}`, caches(4))
 	f.kill(t, "cache-0")

@@ -219,24 +219,57 @@ func TestAFewKeylessCallsThatOverloadOneBackendOfManyAreNamed(t *testing.T) {
 	}
 }
 
+// slowDown makes one server take 250 ms, and the others 3.
+func (f *timedFleet) slowDown(slow string) {
+	for id, server := range f.servers {
+		delay := 3 * time.Millisecond
+		if id == slow {
+			delay = 250 * time.Millisecond
+		}
+		server.OnCall(func(context.Context) error {
+			time.Sleep(delay)
+			return nil
+		})
+	}
+}
+
 func TestNamesARestingOwnerAndDoesNotBlameTheKeys(t *testing.T) {
 	onTheClock(t, `{"owners":2,"hotKeys":true}`, func(t *testing.T, f *timedFleet) {
-		for id, server := range f.servers {
-			delay := 3 * time.Millisecond
-			if id == "cache-2" {
-				delay = 250 * time.Millisecond
-			}
-			server.OnCall(func(context.Context) error {
-				time.Sleep(delay)
-				return nil
-			})
-		}
+		f.slowDown("cache-2")
 		f.call(t, 2000, distinctKeys)
 		wantFindings(t, "resting warn")
 		wantCause(t, causeResting, "cache-2 is resting")
 		if got := listed(getPage(t, Handler(), "?state=resting")); !slices.Equal(got, []string{"cache-2"}) {
 			t.Errorf("the backends that rest are %v", got)
 		}
+	})
+}
+
+func TestARestingOwnerDoesNotHideABusyKey(t *testing.T) {
+	onTheClock(t, `{"owners":2}`, func(t *testing.T, f *timedFleet) {
+		f.slowDown("cache-2")
+		key := keyOwnedBy(t, "cache-2")
+		f.call(t, 1000, func(int) string { return key })
+		wantFindings(t, "unevenKeys warn", "resting warn")
+	})
+}
+
+func TestDoesNotSayThatCallsAvoidOwnersWhenAllRest(t *testing.T) {
+	onTheClock(t, `{"owners":3}`, func(t *testing.T, f *timedFleet) {
+		f.answerWith(codes.Internal, slices.Collect(maps.Keys(f.servers))...)
+		f.try(t, 100, distinctKeys)
+		wantFindings(t, "failing bad", "resting warn")
+		wantText(t, shownFindings(t)[1], "so they still get them")
+	})
+}
+
+func TestHedgesAreNotCalledRetries(t *testing.T) {
+	onTheClock(t, `{"hedge":{"delay":"12ms"}}`, func(t *testing.T, f *timedFleet) {
+		f.slowDown("cache-2")
+		f.call(t, 200, distinctKeys)
+		wantCause(t, causeRetry, "were hedges that went elsewhere")
+		wantNoText(t, "", "after failing")
+		time.Sleep(time.Second) // for the slow handlers to end
 	})
 }
 

@@ -59,14 +59,19 @@ func (o overload) hotKey() *finding {
 }
 
 // exceedsPlan reports whether the backend's own keys brought it more calls than its place
-// on the ring explains. Retries of its failed attempts would too, and so would some outages and resting owners.
+// on the ring explains. Retries of its failed attempts would too, and so would some outages.
 func (o overload) exceedsPlan() bool {
+	expected := o.planned
+	if len(o.c.resting()) > 0 && !o.b.Resting {
+		// The calls that avoid resting owners are shared among the others, though not quite evenly.
+		expected = min(unevenLoad*o.planned/max(1-ringShareOf(o.c.resting()), o.planned), 1)
+	}
 	// Keys and ring can overload a backend together when neither would alone.
 	matters := o.got >= unevenLoad*o.planned || o.got-o.planned >= o.planned-o.fair
 	// A sampled plan adds its own noise to that of the calls.
 	draws := 1 / (1/float64(o.c.RecentPicks.keyed()) + 1/o.plan.Samples)
-	return matters && o.planned > 0 && beyondChance(o.got, o.planned, draws, len(o.c.Backends)) &&
-		!o.b.RecentResults().IsNotable() && !o.c.outageMovedOwnKeys() && len(o.c.resting()) == 0
+	return matters && o.planned > 0 && beyondChance(o.got, expected, draws, len(o.c.Backends)) &&
+		!o.b.RecentResults().IsNotable() && !o.c.outageMovedOwnKeys()
 }
 
 // mayBeFromShards reports whether enough calls were in shards to explain the overload.
