@@ -120,7 +120,7 @@ func TestRestLapsesUntilTheNextBadAnswer(t *testing.T) {
 			if time.Sleep(restLapsesAfter - 1); !c.IsResting(1) || rests != want+1 {
 				t.Errorf("after %d bad answers, resting is %v and %d rests are counted", badAnswers, c.IsResting(1), rests)
 			}
-			if time.Sleep(1); c.IsResting(1) {
+			if time.Sleep(time.Nanosecond); c.IsResting(1) {
 				t.Error("the rest has not lapsed")
 			}
 		}
