@@ -61,7 +61,7 @@ func (c *client) lists(id string) bool {
 
 func TestScaleUpAndDownBehindGRPCsDNSResolverAreSeen(t *testing.T) {
 	for _, target := range []string{"cache.test.:1", dnstest.Target} {
-		withDNS(t, 3, func(t *testing.T, f *dnsFleet) {
+		withDNS(t, 3, func(_ *testing.T, f *dnsFleet) {
 			c := f.open(target, `{}`)
 			for _, size := range []int{2, 1, 2, 3} {
 				f.names.List(dnstest.Backends(size)...)

@@ -249,7 +249,8 @@ func TestPickAmongOwnersAllocatesNothing(t *testing.T) {
 				synctest.Wait() // Redials allocate too, and the count is the whole process's.
 				for _, key := range testkit.Keys(30) {
 					ctx := consistenthash.WithKey(t.Context(), key)
-					if got := testing.AllocsPerRun(10, func() {
+					// Under -race a sync.Pool drops a quarter of its items. Over enough runs that rounds down to 0.
+					if got := testing.AllocsPerRun(120, func() {
 						if _, err := c.Route(ctx); err != nil {
 							t.Fatal(err)
 						}
