@@ -88,6 +88,28 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		}
 	}
 
+	if record != nil || values.Shard != nil || values.Forward != nil || p.hotKeys != nil || !rule.IsPlain() {
+		return p.pickWithOptions(info, values, record, rule, keyParts)
+	}
+
+	// Have routing decide, and carry that out.
+	var call routing.Call
+	var d routing.Decision
+	p.fleet.Decide(&d, rule, keyParts, &call)
+	if d.Verdict != routing.Go || d.Connect != routing.None {
+		p.reconsiderWait(info.Ctx, &d, rule, keyParts, &call)
+		if err := p.dialAndCheck(&d, rule, nil, info.FullMethodName, ""); err != nil {
+			return balancer.PickResult{}, err
+		}
+	}
+	return p.send(rule, &d), nil
+}
+
+// pickWithOptions is the rest of Pick for a call that needs more than its key: one that is in a shard, is
+// forwarded, has a record, or falls under a setting that acts on each pick. Other picks pay for none of this.
+func (p *picker) pickWithOptions(
+	info balancer.PickInfo, values *rpc.Values, record *rpc.Record, rule *routing.Rule, keyParts []string,
+) (balancer.PickResult, error) {
 	// Tell routing of the call's shard and earlier attempts, and have it decide.
 	var call routing.Call
 	call.Confine(values.Shard)
@@ -129,8 +151,7 @@ func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 		p.recordKey(rule, values.Shard, &d, keyParts)
 	}
 	result := p.send(rule, &d)
-	if d.Reason.Diverted() || values.Shard != nil || tried != nil || isSecondCopy {
-		// The backend may not own the key. This header tells it not to forward the call to the owner.
+	if values.Shard != nil || tried != nil || isSecondCopy {
 		result.Metadata = p.table.markedMetadata(d.Backend)
 	}
 	if rule.Owners > 1 {
@@ -173,14 +194,16 @@ func (p *picker) send(rule *routing.Rule, d *routing.Decision) balancer.PickResu
 	data := &p.table.pickData[d.Backend]
 	data.Watch()
 	data.picks.Add(d.Reason)
-	if d.Reason.Diverted() {
-		p.recorder.Diverted(d.Reason)
-	} else if d.Reason == routing.ReasonNoKey {
-		p.noteNoKey(rule)
-	}
 	result := data.Result()
 	if p.table.hasCallMetadata {
 		result.Metadata = p.table.members[d.Backend].CallMetadata
+	}
+	if d.Reason.Diverted() {
+		p.recorder.Diverted(d.Reason)
+		// The backend does not own the key. This header tells it not to forward the call to the owner.
+		result.Metadata = p.table.markedMetadata(d.Backend)
+	} else if d.Reason == routing.ReasonNoKey {
+		p.noteNoKey(rule)
 	}
 	if p.fleet.BoundsLoad {
 		result.Done = p.table.slots[d.Backend].server.CountCall()

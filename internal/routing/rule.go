@@ -68,6 +68,7 @@ type Rule struct {
 	// NewLayout derives the rest.
 	ringHash bool
 	xxhash   bool
+	plain    bool
 	ring     *ring.Ring
 	zones    *zoneRings // nil with one zone
 	reach    int        // see [Rule.Reach]
@@ -108,7 +109,11 @@ func (r *Rule) prepare() {
 	if r.reach == 1 {
 		r.Hedge = Hedge{}
 	}
+	r.plain = r.Owners == 1 && !r.RetryElsewhere && r.Hedge.Delay == 0
 }
+
+// IsPlain reports whether keys have one owner, and calls are neither hedged nor retried elsewhere.
+func (r *Rule) IsPlain() bool { return r.plain }
 
 // IsRingHash reports whether the placement is ring_hash, in a rule of a layout.
 func (r *Rule) IsRingHash() bool { return r.ringHash }
