@@ -28,7 +28,7 @@ const (
 	serverVariable = "GRPCHASH_BENCH_SERVER"
 
 	idleConnections = 300
-	bulkMessages    = 512
+	bulkMessages    = 128
 )
 
 var bulkPayload = &testpb.Payload{Body: make([]byte, 64<<10)}
@@ -63,7 +63,7 @@ func compareConnections(b *testing.B, security string, addresses []string, creds
 				return measure(bulkMessages, func() { testkit.Must(b, direction.move(inHeader(b.Context(), "key"), service)) })
 			}
 		}
-		costs := interleave(31, streaming(own), streaming(theirs))
+		costs := interleave(201, streaming(own), streaming(theirs))
 		speed := func(c cost) string { return fmt.Sprintf("%.0f MB/s", 1e3*float64(len(bulkPayload.Body))/c.nanoseconds) }
 		ratio := fmt.Sprintf("%.2f", costs[0].nanoseconds/costs[1].nanoseconds)
 		printRow(fmt.Sprintf("Time of a bulk %s, %s", direction.name, security), speed(costs[0]), speed(costs[1]), ratio)
