@@ -3,7 +3,7 @@ module github.com/grpchash/grpchash/resolver/kubernetes
 go 1.26.2
 
 require (
-	github.com/grpchash/grpchash v0.0.0-20261230051746-075527f5fabf
+	github.com/grpchash/grpchash v0.0.0-20261231035831-5c7243161d54
 	go.uber.org/goleak v1.3.0
 	google.golang.org/grpc v1.86.0
 	k8s.io/api v0.37.2

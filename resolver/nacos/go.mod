@@ -4,7 +4,7 @@ go 1.26.2
 
 require (
 	github.com/nacos-group/nacos-sdk-go/v2 v2.3.2
-	github.com/grpchash/grpchash v0.0.0-20261230051746-075527f5fabf
+	github.com/grpchash/grpchash v0.0.0-20261231035831-5c7243161d54
 	go.uber.org/goleak v1.3.0
 	google.golang.org/grpc v1.86.0
 	google.golang.org/protobuf v1.36.12
