@@ -61,7 +61,8 @@ func TestSlowUploadFailsNoCall(t *testing.T) {
 						t.Errorf("the upload: %v", err)
 					}
 				})
-				got := f.offer(c, workload{perSecond: 1, lasts: time.Minute, deadline: time.Minute, keys: onlyKey})
+				// The first call may be sent behind the whole upload, which takes a minute.
+				got := f.offer(c, workload{perSecond: 1, lasts: time.Minute, deadline: 2 * time.Minute, keys: onlyKey})
 				upload.Wait()
 				if got.failed+got.offOwner > 0 || moves.Load() > 0 || f.servers[0].Connections() > 2 {
 					t.Errorf("%v, with %d moves and %d connections", got, moves.Load(), f.servers[0].Connections())
