@@ -1,4 +1,4 @@
 // Package counterpb is the code generated from counter.proto.
 package counterpb
 
-//go:generate sh generate.sh
+//go:generate sh ../generate.sh counter.proto

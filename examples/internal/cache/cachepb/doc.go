@@ -1,4 +1,4 @@
 // Package cachepb is the code generated from cache.proto.
 package cachepb
 
-//go:generate sh generate.sh
+//go:generate sh ../../generate.sh cache.proto
