@@ -12,9 +12,9 @@ import (
 )
 
 // ViewOf tells where conn sends keys now: who owns a key, which backends there are,
-// and which of them are ready. A server uses it to ask whether a key is its own, and
-// a client to group or aim its calls. It is cheap while nothing changes, so call it
-// for each request rather than keep a view.
+// and which of them are ready. A client uses it to group or aim its calls. It is cheap
+// while nothing changes, so call it for each request rather than keep a view. A view
+// cannot tell a server whether a key is its own; package node does that.
 //
 // The view has the settings of the config's top level; see [ViewOfMethod]. ViewOf
 // wakes an idle channel, counts as use of it, and waits for the resolver's first
