@@ -19,7 +19,7 @@ type reserve struct {
 	hedges []string
 }
 
-// holdInReserve takes backends out of q.open, the least promising first. A backend is held
+// holdInReserve takes backends out of q.open, the least preferred first. A backend is held
 // whole or not at all, so that it still gets one call. It returns nil if it can hold none.
 func (q *quorum) holdInReserve(fullMethod string, start func(*share)) *reserve {
 	instance := policy.Find(q.runner.channel.Instance)
@@ -33,7 +33,7 @@ func (q *quorum) holdInReserve(fullMethod string, start func(*share)) *reserve {
 	held := make(map[string]*share)
 	// These count the backends that are held as if they had failed.
 	now, next := slices.Clone(q.now), slices.Clone(q.next)
-	for _, backend := range instance.LeastPromisingFirst(slices.Collect(maps.Keys(q.open))) {
+	for _, backend := range instance.LeastPreferredFirst(slices.Collect(maps.Keys(q.open))) {
 		if s := q.open[backend]; takeSpare(now, s.now, next, s.next) {
 			held[backend] = s
 			delete(q.open, backend)

@@ -49,10 +49,10 @@ const (
 	dueForTrial // A resting backend must be called now and then, or it would never be seen to recover.
 )
 
-// LeastPromisingFirst sorts backends in place, for a caller that will call only the last few.
+// LeastPreferredFirst sorts backends in place, for a caller that will call only the last few.
 // Equal ones come in a random order. Like a pick, it brings each resting backend nearer to
 // its next trial call, and one whose trial is due comes last.
-func (b *Balancer) LeastPromisingFirst(ids []string) []string {
+func (b *Balancer) LeastPreferredFirst(ids []string) []string {
 	p := b.picker.Load()
 	if p == nil {
 		return ids

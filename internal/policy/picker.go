@@ -58,8 +58,8 @@ type picker struct {
 	replaced        chan struct{} // closed when this is no longer the latest picker
 }
 
-// Pick finds a call's key, asks routing where it goes, and carries that out. Its steps
-// are in one function so that the key's parts and the decision stay on its stack.
+// Pick finds a call's key, asks routing where it goes, and carries that out. A plain
+// call's steps are all here, so that the key's parts and the decision stay on the stack.
 func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
 	// Two kinds of call need no key: a probe, which only looks for the policy, and a call that names its backend.
 	values := rpc.ValuesFrom(info.Ctx)
